@@ -1,0 +1,69 @@
+// Package blob stores immutable content under its digest, "sha256:" and 64 hex digits.
+package blob
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/rollfarm/rollfarm/internal/atomicfile"
+)
+
+const prefix = "sha256:"
+
+// Source opens stored content. The error wraps fs.ErrNotExist for an unknown digest.
+type Source interface {
+	Open(ctx context.Context, digest string) (*os.File, error)
+}
+
+// Sink stores content. Storing the same bytes twice, even at once, is harmless.
+type Sink interface {
+	Put(ctx context.Context, r io.Reader) (digest string, size int64, err error)
+}
+
+// Dir is a Source and Sink on a local directory, which is made on first use.
+type Dir string
+
+// Digest returns the digest of data.
+func Digest(data []byte) string {
+	sum := sha256.Sum256(data)
+	return prefix + hex.EncodeToString(sum[:])
+}
+
+// Put implements Sink. The content is on disk when it returns.
+func (d Dir) Put(_ context.Context, r io.Reader) (string, int64, error) {
+	if err := os.MkdirAll(string(d), 0o700); err != nil {
+		return "", 0, err
+	}
+	f, err := os.CreateTemp(string(d), atomicfile.TempPrefix)
+	if err != nil {
+		return "", 0, err
+	}
+	hash := sha256.New()
+	size, err := io.Copy(io.MultiWriter(f, hash), r)
+	if err != nil {
+		atomicfile.Discard(f)
+		return "", 0, err
+	}
+	name := hex.EncodeToString(hash.Sum(nil))
+	path := filepath.Join(string(d), name)
+	if info, err := os.Stat(path); err == nil && info.Size() == size {
+		atomicfile.Discard(f)
+		return prefix + name, size, nil
+	}
+	return prefix + name, size, atomicfile.Publish(f, path)
+}
+
+// Open implements Source.
+func (d Dir) Open(_ context.Context, digest string) (*os.File, error) {
+	name, ok := strings.CutPrefix(digest, prefix)
+	if raw, err := hex.DecodeString(name); !ok || err != nil || len(raw) != sha256.Size {
+		return nil, fmt.Errorf("%q is not a digest", digest)
+	}
+	return os.Open(filepath.Join(string(d), name))
+}
