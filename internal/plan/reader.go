@@ -1,0 +1,122 @@
+package plan
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"sort"
+
+	"github.com/rollfarm/rollfarm/internal/blob"
+	"github.com/rollfarm/rollfarm/tasks"
+)
+
+// Reader reads stored plans. It is safe for concurrent use. What it returns is
+// shared between callers, who must not change it.
+type Reader struct {
+	source    blob.Source
+	manifests cache[*Manifest]
+	chunks    cache[*chunkBody]
+}
+
+// NewReader returns a Reader of the plans in source.
+func NewReader(source blob.Source) *Reader {
+	return &Reader{source: source, manifests: cache[*Manifest]{size: 32}, chunks: cache[*chunkBody]{size: 16}}
+}
+
+// Manifest returns the root of a plan.
+func (r *Reader) Manifest(ctx context.Context, digest string) (*Manifest, error) {
+	return r.manifests.get(ctx, digest, func() (*Manifest, error) {
+		m := new(Manifest)
+		if err := r.load(ctx, digest, m); err != nil {
+			return nil, err
+		}
+		if m.Version != version {
+			return nil, fmt.Errorf("plan %s has version %d and this rollfarm reads %d; use the rollfarm that wrote it", digest, m.Version, version)
+		}
+		return m, nil
+	})
+}
+
+// Environments returns a plan's distinct environments, in order of first use.
+func (r *Reader) Environments(ctx context.Context, digest string) ([]tasks.Environment, error) {
+	m, err := r.Manifest(ctx, digest)
+	if err != nil {
+		return nil, err
+	}
+	var environments []tasks.Environment
+	if err := r.load(ctx, m.Environments, &environments); err != nil {
+		return nil, err
+	}
+	return environments, nil
+}
+
+// Rollout returns the rollout at index. Attempt is left for the caller.
+func (r *Reader) Rollout(ctx context.Context, digest, jobID string, index int64) (tasks.Rollout, error) {
+	m, err := r.Manifest(ctx, digest)
+	if err != nil {
+		return tasks.Rollout{}, err
+	}
+	c := sort.Search(len(m.Chunks), func(i int) bool { return m.Chunks[i].First > index }) - 1
+	if c < 0 || index >= m.Rollouts {
+		return tasks.Rollout{}, fmt.Errorf("plan %s has %d rollouts, so none at index %d", digest, m.Rollouts, index)
+	}
+	chunk, err := r.chunks.get(ctx, m.Chunks[c].Blob, func() (*chunkBody, error) {
+		body := new(chunkBody)
+		return body, r.load(ctx, m.Chunks[c].Blob, body)
+	})
+	if err != nil {
+		return tasks.Rollout{}, err
+	}
+	i := sort.Search(len(chunk.Rows), func(i int) bool { return chunk.Rows[i].First > index }) - 1
+	if i < 0 || chunk.Rows[i].Task < 0 || chunk.Rows[i].Task >= len(chunk.Tasks) {
+		return tasks.Rollout{}, fmt.Errorf("plan %s does not describe rollout %d", digest, index)
+	}
+	row := chunk.Rows[i]
+	task := chunk.Tasks[row.Task]
+	if task.Metadata, err = mergeObjects(task.Metadata, row.Metadata); err != nil {
+		return tasks.Rollout{}, fmt.Errorf("metadata of task %q: %w", task.ID, err)
+	}
+	sample := row.Sample + index - row.First
+	rollout := tasks.Rollout{
+		JobID: jobID, Index: index, ID: fmt.Sprintf("%s-%d", jobID, index),
+		Sample: sample, Seed: rolloutSeed(m.Seed, task.ID, sample),
+		Task: &task, Agent: &m.Agent, Completion: row.Completion,
+	}
+	rollout.GraderSeed, err = graderSeed(m.Seed, &task)
+	return rollout, err
+}
+
+func (r *Reader) load(ctx context.Context, digest string, into any) error {
+	f, err := r.source.Open(ctx, digest)
+	if err != nil {
+		return fmt.Errorf("read the plan: %w", err)
+	}
+	defer func() { _ = f.Close() }()
+	data, err := io.ReadAll(f)
+	if err != nil {
+		return fmt.Errorf("read the plan: %w", err)
+	}
+	if blob.Digest(data) != digest {
+		return fmt.Errorf("read the plan: %s is damaged; remove it and run the job again", f.Name())
+	}
+	if err := json.Unmarshal(data, into); err != nil {
+		return fmt.Errorf("read the plan: blob %s: %w", digest, err)
+	}
+	return nil
+}
+
+// mergeObjects joins two JSON objects, either of which may be absent. Keys of over win.
+func mergeObjects(base, over string) (string, error) {
+	if base == "" || over == "" {
+		return base + over, nil
+	}
+	merged := map[string]json.RawMessage{}
+	for _, object := range []string{base, over} {
+		if err := json.Unmarshal([]byte(object), &merged); err != nil {
+			return "", err
+		}
+	}
+	data, err := json.Marshal(merged)
+	return string(data), err
+}

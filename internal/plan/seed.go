@@ -1,0 +1,40 @@
+package plan
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+
+	"github.com/rollfarm/rollfarm/tasks"
+)
+
+// Seeds fit a signed 32-bit integer, which every generator accepts.
+const (
+	seedBits = 31
+	seedMask = 1<<seedBits - 1
+)
+
+// rolloutSeed permutes the sample numbers, keyed by the job's seed and the
+// task. Every step can be undone, so two samples of a task never share a seed.
+func rolloutSeed(jobSeed int64, taskID string, sample int64) int64 {
+	key := sha256.Sum256(fmt.Appendf(nil, "rollout\x00%d\x00%s", jobSeed, taskID))
+	x := uint32(sample)
+	for round := range 4 {
+		x += binary.BigEndian.Uint32(key[8*round:])
+		x *= binary.BigEndian.Uint32(key[8*round+4:]) | 1
+		x &= seedMask
+		x ^= x >> 15
+	}
+	return int64(x)
+}
+
+// graderSeed mixes in the scorer, which the agent never sees.
+func graderSeed(jobSeed int64, task *tasks.Task) (int64, error) {
+	score, err := json.Marshal(task.Score)
+	if err != nil {
+		return 0, err
+	}
+	key := sha256.Sum256(fmt.Appendf(nil, "grader\x00%d\x00%s\x00%s", jobSeed, task.ID, score))
+	return int64(binary.BigEndian.Uint32(key[:]) & seedMask), nil
+}
