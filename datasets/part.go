@@ -1,0 +1,164 @@
+// Package datasets reads tasks and samples into a stored plan, and reads and
+// writes results as Parquet.
+package datasets
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/parquet-go/parquet-go"
+
+	"github.com/rollfarm/rollfarm/tasks"
+)
+
+const (
+	schemaVersionKey = "rollfarm.schema_version"
+	schemaVersion    = "1"
+
+	// A row group is held in memory until it is complete.
+	maxGroupRows  = 1 << 16
+	maxGroupBytes = 32 << 20
+)
+
+// longColumns get no statistics, which would copy whole values into the footer.
+var longColumns = [][]string{
+	{"error"}, {"completion"}, {"stdout"}, {"stderr"}, {"patch"}, {"grader_output"}, {"metadata"},
+	{"artifacts", "list", "element", "path"}, {"artifacts", "list", "element", "data"},
+	{"tests", "list", "element", "name"}, {"tests", "list", "element", "message"},
+	{"metrics", "list", "element", "name"},
+}
+
+// PartWriter writes one Parquet file of results. It is not safe for concurrent use.
+type PartWriter struct {
+	file     *parquet.GenericWriter[row]
+	buffered int
+}
+
+// NewPartWriter starts a file on w. The file's metadata is the given pairs and
+// the schema version, under "rollfarm.schema_version".
+func NewPartWriter(w io.Writer, metadata map[string]string) *PartWriter {
+	options := []parquet.WriterOption{
+		parquet.Compression(&parquet.Zstd),
+		parquet.MaxRowsPerRowGroup(maxGroupRows),
+		// The plainest page format and string encoding, which old readers know too.
+		parquet.DataPageVersion(1),
+		parquet.DefaultEncodingFor(parquet.ByteArray, &parquet.Plain),
+	}
+	for _, path := range longColumns {
+		options = append(options, parquet.SkipPageBounds(path...), parquet.SkipPageStatistics(path...))
+	}
+	file := parquet.NewGenericWriter[row](w, options...)
+	for _, key := range slices.Sorted(maps.Keys(metadata)) {
+		file.SetKeyValueMetadata(validText(key), validText(metadata[key]))
+	}
+	file.SetKeyValueMetadata(schemaVersionKey, schemaVersion)
+	return &PartWriter{file: file}
+}
+
+// Write adds a row. Bytes of text that are not UTF-8 become U+FFFD.
+func (w *PartWriter) Write(result tasks.Result) error {
+	r, size := toRow(result)
+	if _, err := w.file.Write([]row{r}); err != nil {
+		return err
+	}
+	if w.buffered += size; w.buffered < maxGroupBytes {
+		return nil
+	}
+	w.buffered = 0
+	return w.file.Flush()
+}
+
+// Close finishes the file. It neither syncs nor closes the underlying writer.
+func (w *PartWriter) Close() error { return w.file.Close() }
+
+// ReadPart yields the rows of a file in order. An error ends the sequence.
+func ReadPart(path string) iter.Seq2[tasks.Result, error] {
+	return func(yield func(tasks.Result, error) bool) {
+		err := withPart(path, func(file *parquet.File) error {
+			if version, _ := file.Lookup(schemaVersionKey); version != schemaVersion {
+				return fmt.Errorf("its schema version is %q and this rollfarm reads %q; use the rollfarm that wrote it", version, schemaVersion)
+			}
+			return readRows(file, yield)
+		})
+		if err != nil {
+			yield(tasks.Result{}, err)
+		}
+	}
+}
+
+func readRows(file *parquet.File, yield func(tasks.Result, error) bool) error {
+	var reader *parquet.GenericReader[row]
+	if err := guard(func() error { reader = parquet.NewGenericReader[row](file); return nil }); err != nil {
+		return err
+	}
+	defer func() { _ = reader.Close() }()
+	for {
+		var n int
+		rows := make([]row, 16)
+		err := guard(func() (err error) { n, err = reader.Read(rows); return err })
+		for i := range n {
+			if !yield(rows[i].result(), nil) {
+				return nil
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+// PartMetadata returns a file's key-value metadata, whatever its schema version.
+func PartMetadata(path string) (map[string]string, error) {
+	metadata := map[string]string{}
+	err := withPart(path, func(file *parquet.File) error {
+		for _, pair := range file.Metadata().KeyValueMetadata {
+			metadata[pair.Key] = pair.Value
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return metadata, nil
+}
+
+func withPart(path string, use func(*parquet.File) error) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = f.Close() }()
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	var file *parquet.File
+	err = guard(func() (err error) {
+		file, err = parquet.OpenFile(f, info.Size(), parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
+		return err
+	})
+	if err == nil {
+		err = use(file)
+	}
+	if err != nil {
+		return fmt.Errorf("read results from %s: %w", path, err)
+	}
+	return nil
+}
+
+// guard turns the panics that parquet-go raises on a foreign or damaged file into errors.
+func guard(call func() error) (err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("the file is damaged: %v", r)
+		}
+	}()
+	return call()
+}
