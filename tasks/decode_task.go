@@ -1,0 +1,114 @@
+package tasks
+
+import (
+	"encoding/json"
+	"math"
+	"strconv"
+)
+
+// inlineTask is a task of the job file, waiting for the job's other keys.
+type inlineTask struct {
+	draft Draft
+	layers
+}
+
+func (j *Job) readTasks(v value) (inline []inlineTask) {
+	switch {
+	case v.isMapping():
+		j.Dataset = dataset(v)
+		return nil
+	case v.isScalar():
+		v.fail("expected a list of tasks, found %s; for a file, write {from: PATH}", v.found())
+		return nil
+	case len(v.node.Content) == 0:
+		v.fail("there are no tasks; add at least one")
+	}
+	lines := map[string]int{}
+	for position, item := range v.items() {
+		t := inlineTask{draft: Draft{At: item.at, Task: Task{ID: strconv.Itoa(position)}}}
+		idAt := item.at
+		item.object(keys{
+			"id":          func(v value) { t.draft.ID, idAt = argument(v), v.at },
+			"prompt":      into(&t.draft.Prompt, text),
+			"files":       into(&t.draft.Files, visibleFiles),
+			"solution":    into(&t.draft.Solution, text),
+			"metadata":    into(&t.draft.Metadata, metadata),
+			"score":       into(&t.score, score),
+			"environment": into(&t.environment, environment),
+		})
+		if line, repeated := lines[t.draft.ID]; repeated {
+			v.d.fail(idAt, "duplicate id %q, first used on line %d; give each task its own", t.draft.ID, line)
+		} else {
+			lines[t.draft.ID] = idAt.Line
+		}
+		inline = append(inline, t)
+	}
+	return inline
+}
+
+func dataset(v value) *Dataset {
+	var ds Dataset
+	entries := v.entries()
+	for _, e := range entries {
+		if e.name == "id" || e.name == "prompt" {
+			v.fail(`expected a list of tasks, found one task; start each task with "- "`)
+			return nil
+		}
+	}
+	faults := v.d.faults
+	set := readEntries(entries, keys{
+		"from":   func(v value) { ds.DataFile = *dataFile(v) },
+		"format": func(v value) { ds.Format = v.oneOf(v.d.store.Formats()) },
+		"limit":  into(&ds.Limit, integer(1, math.MaxInt64)),
+	})
+	if _, ok := set["from"]; !ok && v.d.faults == faults {
+		v.fail("it names no file; add from: PATH")
+	}
+	return &ds
+}
+
+func dataFile(v value) *DataFile { return &DataFile{Path: argument(v), At: v.at} }
+
+func metadata(v value) string {
+	data, err := json.Marshal(plainMapping(v))
+	if err != nil {
+		v.fail("JSON cannot hold it (%v); put that value in quotes", err)
+	}
+	return string(data)
+}
+
+func plainMapping(v value) map[string]any {
+	object := map[string]any{}
+	for _, e := range v.entries() {
+		object[e.name] = plain(e.value)
+	}
+	return object
+}
+
+// plain returns v as JSON would hold it. A number that JSON spells otherwise, like 007, stays text.
+func plain(v value) any {
+	if v.isMapping() {
+		return plainMapping(v)
+	}
+	if !v.isScalar() {
+		list := []any{}
+		for _, item := range v.items() {
+			list = append(list, plain(item))
+		}
+		return list
+	}
+	s := text(v)
+	switch v.node.ShortTag() {
+	case "!!null":
+		return nil
+	case "!!bool":
+		if b, err := strconv.ParseBool(s); err == nil {
+			return b
+		}
+	case "!!int", "!!float":
+		if json.Valid([]byte(s)) {
+			return json.RawMessage(s)
+		}
+	}
+	return s
+}
