@@ -1,0 +1,84 @@
+package embedded
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+)
+
+// NATS is a server with JetStream on disk and no listener.
+type NATS struct {
+	// Conn reaches the server through a pipe in memory.
+	Conn *nats.Conn
+
+	server *server.Server
+	failed failure
+}
+
+// StartNATS serves the streams that are kept in dir. They survive a killed
+// process, but the newest messages may not survive a loss of power.
+func StartNATS(dir string) (*NATS, error) {
+	s, err := server.NewServer(&server.Options{
+		DontListen: true, NoSigs: true, JetStream: true, StoreDir: dir,
+		// The default is a share of the space free at the start, which would
+		// refuse writes on a disk that has room again.
+		JetStreamMaxStore: 1 << 60, JetStreamMaxMemory: 1 << 30,
+		WriteDeadline: time.Minute,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("start NATS: %w", err)
+	}
+	n := &NATS{server: s, failed: newFailure()}
+	s.SetLogger(natsLogger{n.failed}, false, false)
+	s.Start()
+	select {
+	case err = <-n.failed:
+	default:
+		if s.ReadyForConnections(time.Minute) {
+			n.Conn, err = nats.Connect("", nats.InProcessServer(s), nats.Timeout(time.Minute), nats.MaxReconnects(-1),
+				nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+		} else {
+			err = errors.New("it did not become ready")
+		}
+	}
+	if err != nil {
+		n.Close()
+		return nil, fmt.Errorf("start NATS in %s: %w", dir, err)
+	}
+	return n, nil
+}
+
+// Failed yields an error when the server can no longer store messages.
+func (n *NATS) Failed() <-chan error { return n.failed }
+
+// Close stops the server.
+func (n *NATS) Close() {
+	if n.Conn != nil {
+		n.Conn.Close()
+	}
+	n.server.Shutdown()
+	n.server.WaitForShutdown()
+}
+
+type natsLogger struct{ failed failure }
+
+func (natsLogger) Noticef(string, ...any) {}
+func (natsLogger) Debugf(string, ...any)  {}
+func (natsLogger) Tracef(string, ...any)  {}
+
+func (l natsLogger) Warnf(format string, args ...any) { l.Errorf(format, args...) }
+
+func (l natsLogger) Errorf(format string, args ...any) {
+	line := fmt.Sprintf(format, args...)
+	if diskIsFull(line) || strings.Contains(strings.ToLower(line), "critical write error") {
+		l.Fatalf("%s", line)
+	}
+}
+
+func (l natsLogger) Fatalf(format string, args ...any) {
+	l.failed.report(fmt.Errorf("NATS failed: %s", fmt.Sprintf(format, args...)))
+}
