@@ -1,0 +1,26 @@
+// Command rollfarm-guest is the first process of every sandbox. rollfarm starts it; people do not.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/rollfarm/rollfarm/worker/guest"
+)
+
+func main() {
+	if err := run(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, "rollfarm-guest:", err)
+		os.Exit(1)
+	}
+}
+
+func run(args []string) error {
+	switch {
+	case os.Getpid() != 1 || len(args) == 0:
+	case args[0] == "vm" && len(args) == 2:
+		return guest.BootVM(args[1])
+	}
+	return errors.New("this program runs inside sandboxes; use rollfarm, and keep the two in one folder")
+}

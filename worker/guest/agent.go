@@ -1,0 +1,169 @@
+// Package guest is the first process of every sandbox: it sets up the root,
+// then runs commands and moves files for the worker.
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/rollfarm/rollfarm/worker/guest/wire"
+)
+
+// agent serves one sandbox. Each runtime's start-up fills in what it has.
+type agent struct {
+	// root is the merged view, upper its writable layer and lower the image.
+	root, upper, lower *os.Root
+	confine            confinement
+	// ownKernel says that clock and entropy are this sandbox's to set.
+	ownKernel bool
+
+	processes *processTable
+	python    *warmPython // nil without one
+	env       wire.Environment
+	user      account
+
+	mu    sync.Mutex
+	kills map[uint32]chan struct{}
+}
+
+// serve answers Hellos on stream, and after the one that starts a fork,
+// requests. It returns io.EOF if the host hangs up before that.
+func (a *agent) serve(stream io.ReadWriteCloser) error {
+	conn := wire.NewConn(stream, wire.GuestLimit)
+	for {
+		var hello wire.Hello
+		if err := conn.ReceiveMessage(&hello); err != nil {
+			return err
+		}
+		var ready wire.Ready
+		var err error
+		switch {
+		case hello.Prepare != nil:
+			ready, err = a.prepare(*hello.Prepare)
+		case hello.Calibrate:
+			wire.Calibrate()
+		case hello.Start != nil && a.ownKernel:
+			err = assumeIdentity(*hello.Start)
+		}
+		if err := conn.SendMessage(withError(ready, err)); err != nil {
+			return err
+		}
+		if hello.Start != nil {
+			return a.serveRequests(stream)
+		}
+	}
+}
+
+// environmentError is a failure that the job's own definition causes.
+type environmentError struct{ error }
+
+func withError(ready wire.Ready, err error) wire.Ready {
+	if err != nil {
+		ready.Error = err.Error()
+		ready.BadEnvironment = errors.As(err, new(environmentError))
+	}
+	return ready
+}
+
+func (a *agent) serveRequests(stream io.ReadWriteCloser) error {
+	session, err := yamux.Server(stream, wire.Multiplexing())
+	if err != nil {
+		return err
+	}
+	for {
+		stream, err := session.AcceptStream()
+		if err != nil {
+			return fmt.Errorf("the host hung up: %v", err)
+		}
+		go a.handle(stream)
+	}
+}
+
+func (a *agent) handle(stream *yamux.Stream) {
+	defer func() { _ = stream.Close() }()
+	conn := wire.NewConn(stream, wire.GuestLimit)
+	var request wire.Request
+	if conn.ReceiveMessage(&request) != nil {
+		return
+	}
+	var err error
+	switch {
+	case request.Exec != nil:
+		a.exec(conn, *request.Exec, a.killSignal(stream.StreamID()))
+		a.forgetKillSignal(stream.StreamID())
+		return
+	case request.Kill != 0:
+		select {
+		case a.killSignal(request.Kill) <- struct{}{}:
+		default:
+		}
+		return
+	case request.Put:
+		data := &dataReader{conn: conn}
+		err = unpack(a.root, data)
+		_, _ = io.Copy(io.Discard, data) // the host reads our answer only after its last write
+	case request.Get != nil:
+		err = a.pack(*request.Get, conn.Writer(wire.KindData))
+	case request.Listen != 0:
+		err = forward(stream.Session(), request.Listen)
+	}
+	done := wire.Done{TooLarge: errors.Is(err, errTooLarge)}
+	if err != nil {
+		done.Error = err.Error()
+	}
+	_ = conn.SendMessage(done)
+}
+
+// killSignal is made by whichever comes first, the command or its kill.
+func (a *agent) killSignal(id uint32) chan struct{} {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.kills == nil {
+		a.kills = map[uint32]chan struct{}{}
+	}
+	if a.kills[id] == nil {
+		a.kills[id] = make(chan struct{}, 1)
+	}
+	return a.kills[id]
+}
+
+func (a *agent) forgetKillSignal(id uint32) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.kills, id)
+}
+
+// dataReader reads data frames up to the end frame, and passes messages on.
+type dataReader struct {
+	conn      *wire.Conn
+	onMessage func([]byte)
+	rest      []byte
+	err       error
+}
+
+func (r *dataReader) Read(p []byte) (int, error) {
+	for len(r.rest) == 0 && r.err == nil {
+		kind, payload, err := r.conn.Receive()
+		switch {
+		case err != nil:
+			r.err = io.ErrUnexpectedEOF
+		case kind == wire.KindEnd:
+			r.err = io.EOF
+		case kind == wire.KindData:
+			r.rest = payload
+		case r.onMessage != nil:
+			r.onMessage(payload)
+		}
+	}
+	if len(r.rest) == 0 {
+		return 0, r.err
+	}
+	n := copy(p, r.rest)
+	r.rest = r.rest[n:]
+	return n, nil
+}

@@ -1,0 +1,205 @@
+package guest
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	securejoin "github.com/cyphar/filepath-securejoin"
+	"golang.org/x/sys/unix"
+
+	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/worker/guest/wire"
+)
+
+// The shell's statuses for a command that never ran.
+const (
+	codeCannotRun = 126
+	codeNotFound  = 127
+)
+
+const (
+	shortestTick = 50 * time.Millisecond
+	longestTick  = time.Second
+)
+
+// launch is a command with everything about it resolved.
+type launch struct {
+	wire.Exec
+	who     account
+	env     map[string]string
+	dir     string
+	streams *streams
+	tree    tree
+}
+
+// exec runs a command to its end. The host decides when time is up, from the
+// events sent here, because only it knows how busy the real CPUs were.
+func (a *agent) exec(conn *wire.Conn, request wire.Exec, kill <-chan struct{}) {
+	last, err := a.run(conn, request, kill)
+	if err != nil {
+		last = wire.Event{Status: process.Exited, Code: codeCannotRun}
+		if errors.Is(err, errNotFound) {
+			last.Code = codeNotFound
+		}
+		_, _ = fmt.Fprintf(conn.Writer(wire.KindStderr), "rollfarm: %v\n", err)
+	}
+	_ = conn.SendMessage(last)
+}
+
+func (a *agent) run(conn *wire.Conn, request wire.Exec, kill <-chan struct{}) (last wire.Event, err error) {
+	l := launch{Exec: request, who: a.user}
+	if request.User != "" {
+		if l.who, err = lookUpAccount(request.User); err != nil {
+			return last, err
+		}
+	}
+	l.env = a.environ(l.who, request.Env)
+	// Resolved here, as text: the kernel would follow /proc's links to our own descriptors.
+	if l.dir, err = securejoin.SecureJoin("/", absolute(a.env.Workdir, request.Dir)); err != nil {
+		return last, err
+	}
+	if l.tree, err = a.confine.newTree(a); err != nil {
+		return last, fmt.Errorf("track the command: %w", err)
+	}
+	defer l.tree.release()
+	if l.streams, err = openStreams(conn, request); err != nil {
+		return last, fmt.Errorf("open the command's streams: %w", err)
+	}
+	defer l.streams.finish()
+
+	before := a.confine.counters()
+	pid, ended, err := a.start(l)
+	l.streams.started()
+	if err != nil {
+		return last, err
+	}
+	l.tree.lead(pid)
+	last = a.watch(conn, l, ended, kill)
+	if last.Status == process.Exited && last.Code != 0 {
+		last.Status = a.limitMet(before)
+	}
+	return last, nil
+}
+
+func (a *agent) watch(conn *wire.Conn, l launch, ended <-chan ending, kill <-chan struct{}) wire.Event {
+	last := wire.Event{Status: process.Exited}
+	started := time.Now()
+	tick := time.NewTimer(shortestTick)
+	defer tick.Stop()
+	killed := false
+	for {
+		select {
+		case how := <-ended:
+			if killed || !l.KeepBackground {
+				l.tree.kill()
+			}
+			last.Code = how.code
+			last.CPU = max(l.tree.finalCPU(how.cpu), last.CPU)
+			last.PeakMemory = max(last.PeakMemory, how.rss)
+			return last
+		case <-kill:
+			killed = true
+		case <-tick.C:
+			used := l.tree.sample()
+			last.CPU = max(last.CPU, used.cpu)
+			last.PeakMemory = max(last.PeakMemory, used.memory)
+			if over := a.confine.overLimit(used, a.env); over != "" && !killed {
+				last.Status, killed = over, true
+			}
+			_ = conn.SendMessage(wire.Event{CPU: last.CPU, Runnable: used.runnable})
+			tick.Reset(a.confine.nextTick(time.Since(started)))
+		}
+		if killed {
+			l.tree.kill()
+			a.python.wake()
+		}
+	}
+}
+
+// limitMet names the limit that a failed command ran into, if any.
+func (a *agent) limitMet(before limitCounters) process.Status {
+	after := a.confine.counters()
+	var disk unix.Statfs_t
+	switch {
+	case after.memoryKills > before.memoryKills:
+		return process.MemoryLimit
+	case after.refusedForks > before.refusedForks:
+		return process.ProcessLimit
+	case unix.Statfs("/", &disk) == nil && disk.Blocks > 0 &&
+		(disk.Bavail*uint64(disk.Bsize) < 1<<20 || disk.Files > 0 && disk.Ffree == 0):
+		return process.DiskLimit
+	}
+	return process.Exited
+}
+
+var errNotFound = errors.New("command not found")
+
+func (a *agent) start(l launch) (int, <-chan ending, error) {
+	if l.Python != nil && a.python.serves(l) {
+		pid, ended, err := a.python.start(l, a.confine.threadGroups)
+		if !errors.Is(err, errPythonGone) {
+			return pid, ended, err
+		}
+	}
+	if len(l.Argv) == 0 {
+		return 0, nil, fmt.Errorf("python3: %w", errNotFound)
+	}
+	if info, err := os.Stat(l.dir); err != nil || !info.IsDir() {
+		return 0, nil, fmt.Errorf("cannot run in %s: no such directory", l.dir)
+	}
+	path, err := lookPath(l.Argv[0], l.env["PATH"], l.dir)
+	if err != nil {
+		return 0, nil, err
+	}
+	sys := &syscall.SysProcAttr{Setsid: true, Setctty: l.Terminal != nil}
+	if l.who.uid != 0 || l.who.gid != 0 {
+		sys.Credential = &syscall.Credential{Uid: uint32(l.who.uid), Gid: uint32(l.who.gid)}
+		for _, group := range l.who.groups {
+			sys.Credential.Groups = append(sys.Credential.Groups, uint32(group))
+		}
+	}
+	sys.CgroupFD, sys.UseCgroupFD = l.tree.cgroup()
+	attr := &syscall.ProcAttr{Dir: l.dir, Env: environList(l.env), Sys: sys}
+	for _, fd := range l.streams.child {
+		attr.Files = append(attr.Files, uintptr(fd))
+	}
+	pid, ended, err := a.processes.start(path, l.Argv, attr)
+	if errors.Is(err, unix.ENOENT) {
+		err = errNotFound
+	}
+	if err != nil {
+		return 0, nil, fmt.Errorf("%s: %w", l.Argv[0], err)
+	}
+	return pid, ended, nil
+}
+
+func lookPath(name, searchPath, dir string) (string, error) {
+	if strings.Contains(name, "/") {
+		return absolute(dir, name), nil
+	}
+	for _, folder := range filepath.SplitList(searchPath) {
+		path := filepath.Join(absolute(dir, folder), name)
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%s: %w", name, errNotFound)
+}
+
+func absolute(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(dir, path)
+}
+
+// relative turns a path from the root into what os.Root takes.
+func relative(path string) string {
+	return cmp.Or(strings.TrimPrefix(filepath.Clean("/"+path), "/"), ".")
+}

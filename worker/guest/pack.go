@@ -1,0 +1,173 @@
+package guest
+
+import (
+	"archive/tar"
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rollfarm/rollfarm/worker/guest/wire"
+)
+
+var errTooLarge = errors.New("too large")
+
+const tarBlock = 512
+
+// pack writes the files that request asks for as a tar.
+func (a *agent) pack(request wire.Get, to io.Writer) error {
+	buffered := bufio.NewWriterSize(to, 32<<10)
+	p := packer{agent: a, out: tar.NewWriter(buffered), left: request.Limit, inodes: map[[2]uint64]string{}}
+	for _, name := range request.Paths {
+		resolved, err := resolveParent(name)
+		if err != nil {
+			continue // a loop of links leads nowhere
+		}
+		if request.Changed {
+			err = p.changed(resolved, relative(name), true)
+		} else {
+			err = p.whole(resolved, relative(name))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return errors.Join(p.out.Close(), buffered.Flush())
+}
+
+// packer reads each file at its resolved path and writes it under its name.
+type packer struct {
+	agent  *agent
+	out    *tar.Writer
+	left   int64
+	inodes map[[2]uint64]string
+}
+
+func (p *packer) whole(resolved, name string) error {
+	info, err := p.agent.root.Lstat(resolved)
+	if err != nil {
+		return nil
+	}
+	if err := p.write(resolved, name, info); err != nil || !info.IsDir() {
+		return err
+	}
+	children, err := listDir(p.agent.root, resolved)
+	for _, child := range children {
+		if err := p.whole(path.Join(resolved, child), path.Join(name, child)); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// changed walks the writable layer, so its cost follows the changes and not the
+// image. Deletions are what the image has and the merged view lacks, which
+// needs none of an overlay's own marks.
+func (p *packer) changed(resolved, name string, parentInImage bool) error {
+	var old fs.FileInfo
+	if parentInImage {
+		old, _ = p.agent.lower.Lstat(resolved)
+	}
+	info, err := p.agent.root.Lstat(resolved)
+	if err != nil {
+		if old == nil {
+			return nil
+		}
+		folder, base := path.Split(name)
+		return p.header(&tar.Header{Typeflag: tar.TypeReg, Name: folder + whiteoutPrefix + base})
+	}
+	if _, err := p.agent.upper.Lstat(resolved); err != nil {
+		return nil
+	}
+	if err := p.write(resolved, name, info); err != nil || !info.IsDir() {
+		return err
+	}
+	children, err := listDir(p.agent.upper, resolved)
+	if err != nil {
+		return err
+	}
+	inImage := old != nil && old.IsDir()
+	if inImage {
+		before, errBefore := listDir(p.agent.lower, resolved)
+		now, errNow := listDir(p.agent.root, resolved)
+		if err := errors.Join(errBefore, errNow); err != nil {
+			return err
+		}
+		children = append(children, slices.DeleteFunc(before, func(child string) bool {
+			_, remains := slices.BinarySearch(now, child)
+			return remains
+		})...)
+		slices.Sort(children)
+	}
+	for _, child := range slices.Compact(children) {
+		if err := p.changed(path.Join(resolved, child), path.Join(name, child), inImage); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *packer) write(resolved, name string, info fs.FileInfo) (err error) {
+	stat := info.Sys().(*syscall.Stat_t)
+	header := &tar.Header{
+		Name: name, Mode: int64(stat.Mode & 0o7777), Uid: int(stat.Uid), Gid: int(stat.Gid),
+		ModTime: info.ModTime(), Format: tar.FormatPAX,
+	}
+	switch inode := [2]uint64{stat.Dev, stat.Ino}; {
+	case name == ".":
+		return nil
+	case info.IsDir():
+		header.Typeflag, header.Name = tar.TypeDir, name+"/"
+	case info.Mode()&fs.ModeSymlink != 0:
+		header.Typeflag = tar.TypeSymlink
+		if header.Linkname, err = p.agent.root.Readlink(resolved); err != nil {
+			return err
+		}
+	case !info.Mode().IsRegular():
+		return nil // sockets, pipes and devices mean nothing elsewhere
+	case p.inodes[inode] != "" && p.inodes[inode] != name:
+		header.Typeflag, header.Linkname = tar.TypeLink, p.inodes[inode]
+	default:
+		if stat.Nlink > 1 {
+			p.inodes[inode] = name
+		}
+		header.Typeflag, header.Size = tar.TypeReg, info.Size()
+	}
+	if err := p.header(header); err != nil || header.Size == 0 {
+		return err
+	}
+	f, err := p.agent.root.OpenFile(resolved, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = f.Close() }()
+	if _, err := io.CopyN(p.out, f, header.Size); err != nil {
+		return fmt.Errorf("read /%s: %w", name, err)
+	}
+	return nil
+}
+
+func (p *packer) header(header *tar.Header) error {
+	if p.left -= tarBlock + header.Size; p.left < 0 || len(header.Name) > unix.PathMax {
+		return errTooLarge
+	}
+	return p.out.WriteHeader(header)
+}
+
+func listDir(root *os.Root, name string) ([]string, error) {
+	dir, err := root.OpenFile(name, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = dir.Close() }()
+	names, err := dir.Readdirnames(-1)
+	slices.Sort(names)
+	return names, err
+}

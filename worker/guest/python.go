@@ -1,0 +1,235 @@
+package guest
+
+import (
+	"bufio"
+	_ "embed"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rollfarm/rollfarm/worker/guest/wire"
+)
+
+//go:embed warm.py
+var warmSource string
+
+var errPythonGone = errors.New("the warm interpreter is gone")
+
+// warmPython is the agent's end of warm.py. Its methods accept nil.
+type warmPython struct {
+	processes *processTable
+	socket    *os.File
+	path      string
+	pid       atomic.Int64
+
+	startMu sync.Mutex
+	started chan forked
+}
+
+type forked struct {
+	pid   int
+	ended <-chan ending
+	err   error
+}
+
+// startPython returns nil if the image has no interpreter that can serve.
+func startPython(processes *processTable, env map[string]string, spec wire.Environment) (*warmPython, error) {
+	path, err := lookPath("python3", env["PATH"], "/")
+	if err != nil {
+		if len(spec.Preload) > 0 {
+			return nil, environmentError{errors.New("preload needs python3 on the image's PATH")}
+		}
+		return nil, nil
+	}
+	socket, err := spawnPython(processes, path, env, spec, &syscall.SysProcAttr{Setsid: true})
+	if socket == nil {
+		return nil, err
+	}
+	return attachPython(processes, socket, path), nil
+}
+
+// spawnPython starts warm.py and returns its socket once it has imported everything.
+func spawnPython(processes *processTable, path string, env map[string]string, spec wire.Environment, sys *syscall.SysProcAttr) (*os.File, error) {
+	socket, theirs, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	var log [2]int
+	if err := unix.Pipe2(log[:], unix.O_CLOEXEC); err != nil {
+		return nil, err
+	}
+	_, _, err = processes.start(path, []string{path, "-c", warmSource}, &syscall.ProcAttr{
+		Dir: spec.Workdir, Env: environList(env), Sys: sys,
+		Files: []uintptr{uintptr(log[0]), uintptr(log[1]), uintptr(log[1]), uintptr(theirs)},
+	})
+	closeAll(theirs, log[1])
+	_ = unix.SetNonblock(log[0], true)
+	output := os.NewFile(uintptr(log[0]), "log")
+	printed := make(chan []byte, 1)
+	go func() {
+		text, _ := io.ReadAll(io.LimitReader(output, 16<<10))
+		_, _ = io.Copy(io.Discard, output)
+		_ = output.Close()
+		printed <- text
+	}()
+	if err == nil {
+		err = sendToPython(socket, map[string]any{"preload": spec.Preload, "programs": spec.Programs})
+	}
+	if err == nil {
+		_, err = io.ReadFull(socket, make([]byte, 1))
+	}
+	if err == nil {
+		return socket, nil
+	}
+	_ = socket.Close()
+	if len(spec.Preload) == 0 {
+		return nil, nil // too old or broken: commands still run, cold
+	}
+	_ = output.SetReadDeadline(time.Now().Add(time.Second))
+	return nil, environmentError{fmt.Errorf("preload failed: %s", strings.TrimSpace(string(<-printed)))}
+}
+
+// socketPair returns our end, ready for the poller, and a child's.
+func socketPair() (*os.File, int, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, 0, err
+	}
+	_ = unix.SetNonblock(pair[0], true)
+	return os.NewFile(uintptr(pair[0]), "socket"), pair[1], nil
+}
+
+// sendToPython writes a length, with fds attached, and then request.
+func sendToPython(socket *os.File, request any, fds ...int) error {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	message := append(binary.LittleEndian.AppendUint32(nil, uint32(len(body))), body...)
+	var rights []byte
+	if len(fds) > 0 {
+		rights = unix.UnixRights(fds...)
+	}
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var sent int
+	var sendErr error
+	err = raw.Write(func(fd uintptr) bool {
+		sent, sendErr = unix.SendmsgN(int(fd), message, rights, nil, unix.MSG_NOSIGNAL)
+		return sendErr != unix.EAGAIN
+	})
+	if err = errors.Join(err, sendErr); err == nil && sent < len(message) {
+		_, err = socket.Write(message[sent:])
+	}
+	return err
+}
+
+func attachPython(processes *processTable, socket *os.File, path string) *warmPython {
+	p := &warmPython{processes: processes, socket: socket, path: path, started: make(chan forked, 1)}
+	go p.listen()
+	return p
+}
+
+// listen reads the interpreter's reports until it dies, which a command can bring about.
+func (p *warmPython) listen() {
+	children := map[int]bool{}
+	for lines := bufio.NewScanner(p.socket); lines.Scan(); {
+		var what string
+		var pid, status, micros, rss int64
+		_, _ = fmt.Sscan(lines.Text(), &what, &pid, &status, &micros, &rss)
+		switch what {
+		case "serving":
+			p.pid.Store(pid)
+		case "started":
+			children[int(pid)] = true
+			p.started <- forked{pid: int(pid), ended: p.processes.expect(int(pid))}
+		case "failed":
+			p.started <- forked{err: fmt.Errorf("python3: fork: %w", unix.Errno(pid))}
+		case "ended":
+			delete(children, int(pid))
+			p.processes.end(int(pid), endingOf(unix.WaitStatus(status), time.Duration(micros)*time.Microsecond, rss))
+		}
+	}
+	close(p.started)
+	for pid := range children {
+		p.processes.endIfGone(pid)
+	}
+}
+
+// serves reports whether a fork would behave as the interpreter that l names.
+func (p *warmPython) serves(l launch) bool {
+	if p == nil || l.Terminal != nil {
+		return false
+	}
+	if l.Python.Interpreter == "" {
+		return true
+	}
+	for name := range l.Env {
+		if strings.HasPrefix(name, "PYTHON") || strings.HasPrefix(name, "LD_") || strings.HasPrefix(name, "LC_") || name == "LANG" {
+			return false // read only when the interpreter starts
+		}
+	}
+	named, err := lookPath(l.Python.Interpreter, l.env["PATH"], l.dir)
+	if err != nil || filepath.Dir(named) != filepath.Dir(p.path) { // another folder may be a venv
+		return false
+	}
+	want, _ := os.Stat(named)
+	have, _ := os.Stat(p.path)
+	return want != nil && have != nil && os.SameFile(want, have)
+}
+
+func (p *warmPython) start(l launch, threadGroups []*os.File) (int, <-chan ending, error) {
+	fds := append([]int{}, l.streams.child[:]...)
+	for _, tasks := range threadGroups {
+		fds = append(fds, int(tasks.Fd()))
+	}
+	if dir, ok := l.tree.cgroup(); ok {
+		procs, err := unix.Openat(dir, "cgroup.procs", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return 0, nil, err
+		}
+		defer closeAll(procs)
+		fds = append(fds, procs)
+	}
+	p.startMu.Lock()
+	defer p.startMu.Unlock()
+	p.wake()
+	if sendToPython(p.socket, map[string]any{
+		"program": l.Python.Program, "args": l.Python.Args, "seed": l.Python.Seed,
+		"env": l.env, "dir": l.dir, "uid": l.who.uid, "gid": l.who.gid, "groups": l.who.groups,
+	}, fds...) != nil {
+		return 0, nil, errPythonGone
+	}
+	child, ok := <-p.started
+	if !ok {
+		return 0, nil, errPythonGone
+	}
+	return child.pid, child.ended, child.err
+}
+
+// wake undoes a SIGSTOP from a command, which would hold back its own exit status.
+func (p *warmPython) wake() {
+	if pid := p.processID(); pid > 0 {
+		_ = unix.Kill(pid, unix.SIGCONT)
+	}
+}
+
+func (p *warmPython) processID() int {
+	if p == nil {
+		return 0
+	}
+	return int(p.pid.Load())
+}

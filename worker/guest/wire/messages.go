@@ -1,0 +1,106 @@
+package wire
+
+import (
+	"time"
+
+	"github.com/rollfarm/rollfarm/internal/process"
+)
+
+// VsockPort is where a guest with a vsock device listens.
+const VsockPort = 1024
+
+// Hello is a step before multiplexing starts. One field is set.
+type Hello struct {
+	// Prepare warms the guest for its snapshot.
+	Prepare *Environment `json:"prepare,omitempty"`
+	// Calibrate runs the calibration workload once.
+	Calibrate bool `json:"calibrate,omitempty"`
+	// Start turns a restored guest into a fork.
+	Start *Identity `json:"start,omitempty"`
+}
+
+// Environment is what commands run in.
+type Environment struct {
+	Workdir   string            `json:"workdir"`
+	User      string            `json:"user,omitempty"`
+	Env       map[string]string `json:"env,omitempty"`
+	Preload   []string          `json:"preload,omitempty"`
+	Programs  map[string]string `json:"programs,omitempty"`
+	CPUs      float64           `json:"cpus"`
+	Memory    int64             `json:"memory"`
+	Disk      int64             `json:"disk"`
+	Processes int64             `json:"processes"`
+}
+
+// Identity is what sets a fork apart from its siblings.
+type Identity struct {
+	Entropy  []byte `json:"entropy"`
+	UnixNano int64  `json:"unix_nano"`
+}
+
+// Ready answers a Hello.
+type Ready struct {
+	Error string `json:"error,omitempty"`
+	// BadEnvironment says that Error comes from the environment's definition.
+	BadEnvironment bool `json:"bad_environment,omitempty"`
+
+	Python  bool   `json:"python,omitempty"`
+	Workdir string `json:"workdir,omitempty"` // with links resolved
+	UID     int    `json:"uid,omitempty"`
+	GID     int    `json:"gid,omitempty"`
+}
+
+// Request opens a stream. One field is set.
+type Request struct {
+	// Exec is followed by standard input and Resize messages, and answered with
+	// output and Events.
+	Exec *Exec `json:"exec,omitempty"`
+	// Kill names the stream of an Exec. It has a stream of its own because
+	// unread input can block that one.
+	Kill uint32 `json:"kill,omitempty"`
+	// Put is followed by a tar, and answered with Done.
+	Put bool `json:"put,omitempty"`
+	// Get is answered with a tar, then Done.
+	Get *Get `json:"get,omitempty"`
+	// Listen is a loopback port, and is answered with Done.
+	Listen int `json:"listen,omitempty"`
+	// Accepted is the guest's one request: a connection to that port follows, unframed.
+	Accepted int `json:"accepted,omitempty"`
+}
+
+// Exec is a process.Command without what the host keeps to itself.
+type Exec struct {
+	Argv           []string          `json:"argv,omitempty"`
+	Python         *process.Python   `json:"python,omitempty"`
+	Env            map[string]string `json:"env,omitempty"`
+	Dir            string            `json:"dir,omitempty"`
+	User           string            `json:"user,omitempty"`
+	Stdin          bool              `json:"stdin,omitempty"`
+	Terminal       *process.Size     `json:"terminal,omitempty"`
+	KeepBackground bool              `json:"keep_background,omitempty"`
+}
+
+// Event reports on a running command, at least once a second, and on its end.
+type Event struct {
+	CPU time.Duration `json:"cpu"`
+	// Runnable says that some process was on a CPU or waiting for one.
+	Runnable bool `json:"runnable,omitempty"`
+
+	// Status is set in the last event alone.
+	Status     process.Status `json:"status,omitempty"`
+	Code       int            `json:"code,omitempty"`
+	PeakMemory int64          `json:"peak_memory,omitempty"`
+}
+
+// Get asks for files.
+type Get struct {
+	Paths   []string `json:"paths"`
+	Limit   int64    `json:"limit"`
+	Changed bool     `json:"changed,omitempty"`
+}
+
+// Done ends a request.
+type Done struct {
+	Error    string `json:"error,omitempty"`
+	TooLarge bool   `json:"too_large,omitempty"`
+}
