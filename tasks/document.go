@@ -82,6 +82,8 @@ func positionAt(file string, text []byte, offset int) Position {
 var (
 	syntaxMessage = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
 	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
+	// Text copied from a web page has these in its indentation, or after a key.
+	noBreakSpace = regexp.MustCompile(`(?m)^[ -]*(\w+:)?\x{a0}`)
 	// The library counts lines from 0 for its parser's errors, and from 1 for its scanner's.
 	parserProblem = regexp.MustCompile(`^did not find expected (key|node content|'-' indicator|',' or|<document start>)`)
 )
@@ -98,6 +100,11 @@ func syntaxError(file string, text []byte, err error) error {
 	case anchor != nil:
 		at = positionAt(file, text, max(0, bytes.Index(text, []byte("*"+anchor[1]))))
 		advice = fmt.Sprintf("define &%s above, or put the text in quotes", anchor[1])
+	case bytes.HasPrefix(bytes.TrimSpace(text), []byte("```")):
+		advice = "remove the Markdown fence (```) around the job"
+	case noBreakSpace.Match(text):
+		at = positionAt(file, text, noBreakSpace.FindIndex(text)[1]-len("\u00a0"))
+		advice = "replace the no-break spaces (U+00A0), such as this one, with plain ones"
 	case strings.Contains(problem, "cannot start any token"), strings.Contains(problem, "tab character"):
 		advice = "indent with spaces, not tabs, and quote text that starts with @, ` or %"
 	case strings.Contains(problem, "mapping values are not allowed"):

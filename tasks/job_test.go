@@ -171,6 +171,8 @@ var badJobs = map[string]string{
 	aliasBomb():                          `\d+:\d+: with its aliases`,
 	strings.Repeat("[", 20000):           `1:1: not valid YAML`,
 	"agent: oracle\n" + script + oneTask: `3:9: tasks\[0\]: .*no solution`,
+	"```yaml\n" + minimal + "```":        `1:1: .*Markdown fence`,
+	"name:\u00a0a\n" + minimal:           `1:6: .*no-break`,
 	"agent: oracel":                      `1:8: agent: .*"oracle"\?`,
 	"agent: ./run.sh":                    `1:8: agent: .*\{command: COMMAND\}`,
 	"agent: {command: a, samples: b}":    `1:8: agent: .*exactly one`,

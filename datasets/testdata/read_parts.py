@@ -2,7 +2,7 @@
 
 import json
 import sys
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 
 import duckdb
 import pandas  # type: ignore[import-untyped]
@@ -20,9 +20,17 @@ assert scored["stdout"] == "a\ufffd\x00b"
 assert scored["patch"] == b"\xff\x00"
 assert scored["artifacts"] == [{"path": "p", "data": b"\x00\xff"}]
 assert scored["metrics"] == [{"name": "m", "value": 0.0}]
-assert scored["started_at"] == datetime(2026, 1, 2, 3, 4, 5, 6, tzinfo=timezone.utc)
+assert scored["started_at"] == datetime(2026, 1, 2, 3, 4, 5, 6, tzinfo=UTC)
 assert scored["error"] is None
-for column in "reward passed verdict agent_status exit_code patch started_at".split():
+for column in [
+    "reward",
+    "passed",
+    "verdict",
+    "agent_status",
+    "exit_code",
+    "patch",
+    "started_at",
+]:
     assert failed[column] is None, column
 assert failed["tests"] == []
 
