@@ -1,0 +1,125 @@
+package scoring
+
+import (
+	"bytes"
+	"context"
+	"embed"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/tasks"
+)
+
+const (
+	functionProgram = "rollfarm_function"
+	maxReport       = 8 << 20
+)
+
+//go:embed harness/*.py
+var harness embed.FS
+
+// Programs returns the Python programs that scorers expect in the warm interpreter, by name.
+func Programs() map[string]string { return map[string]string{functionProgram: functionSource()} }
+
+// functionSource bundles the harness package into one module that needs no files.
+var functionSource = sync.OnceValue(func() string {
+	var b strings.Builder
+	b.WriteString(`import sys, types
+def _load(name, source):
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__package__ = "_rollfarm_harness"
+    exec(compile(source, "<" + name + ">", "exec"), vars(module))
+    return module
+_load("_rollfarm_harness", "__path__ = []")
+`)
+	// Each comes after those that it imports.
+	for _, name := range []string{"values", "handles", "peer", "confine", "solution", "proxy", "scope", "suite", "grade"} {
+		source, err := harness.ReadFile("harness/" + name + ".py")
+		if err != nil {
+			panic(err)
+		}
+		fmt.Fprintf(&b, "_last = _load(%q, %+q)\n", "_rollfarm_harness."+name, source)
+	}
+	b.WriteString("main = _last.main\n")
+	return b.String()
+})
+
+// function runs Python tests against a completion that lives in another process.
+type function struct{ tasks.Score }
+
+func (function) GradesFiles() bool { return false }
+
+func (f function) Grade(ctx context.Context, r Request) (Grade, error) {
+	return controlled(ctx, r, f.try, nil)
+}
+
+func (f function) try(ctx context.Context, r Request, work Work) (Grade, error) {
+	order, err := json.Marshal(map[string]any{
+		"prelude": f.Prelude, "completion": work.Completion, "tests": f.Tests, "entry_point": f.EntryPoint,
+		"seed": r.Seed, "grader_seed": r.GraderSeed,
+	})
+	if err != nil {
+		return Grade{}, err
+	}
+	box, err := r.Fork(ctx, len(r.Task.Files)+len(f.Files) == 0)
+	if err != nil {
+		return Grade{}, err
+	}
+	if err := f.lay(ctx, box, r); err != nil {
+		return Grade{}, err
+	}
+	var stdout bytes.Buffer
+	stderr := newExcerpt(64 << 10)
+	command := process.Command{
+		Python: &process.Python{Program: functionProgram, Seed: r.Seed}, User: "0",
+		Stdin: bytes.NewReader(order), Stdout: &stdout, Stderr: stderr,
+		CPUTime: f.CPUTime, WallTime: f.WallTime, Output: maxReport,
+	}
+	if !r.WarmPython {
+		command.Argv = []string{"python3", "-c", functionSource() + "sys.exit(main())"}
+	}
+	exit, err := box.Exec(ctx, command)
+
+	var report struct {
+		Verdict, Reason, Output string
+		Tests                   []tasks.Test
+	}
+	if err == nil && json.Unmarshal(stdout.Bytes(), &report) == nil {
+		grade := Grade{Verdict: report.Verdict, Output: report.Output + report.Reason, Tests: report.Tests}
+		switch {
+		case report.Verdict == "error":
+			return Grade{}, &TaskError{Reason: report.Reason, Output: report.Output}
+		case report.Verdict == tasks.VerdictFailed:
+			if exit.Status != process.Exited {
+				grade.Verdict = string(exit.Status)
+			}
+			return grade, nil
+		case report.Verdict == tasks.VerdictPassed && exit.Status == process.Exited && exit.Code == 0:
+			grade.Reward = 1
+			return grade, nil
+		}
+	}
+	if err := deathOf(exit, err, stderr.String()); err != nil {
+		return Grade{}, err
+	}
+	return Grade{}, exitDeath(exit.Code, stderr.String())
+}
+
+// lay puts in the task's files, and the grader's where only root can read them.
+func (f function) lay(ctx context.Context, box Sandbox, r Request) error {
+	if len(r.Task.Files)+len(f.Files) == 0 {
+		return nil
+	}
+	private, root := make([]tasks.File, len(f.Files)), r.Site
+	root.UID, root.GID = 0, 0
+	for i, file := range f.Files {
+		if !file.Dir {
+			file.Mode = file.Mode&0o700 | 0o600
+		}
+		private[i] = file
+	}
+	return Lay(ctx, box, r.Site.Files(r.Task.Files...), root.Files(private...))
+}

@@ -1,0 +1,1 @@
+"""The function scorer: tests in one process, the completion in another."""

@@ -1,0 +1,106 @@
+"""The tests' process: reads an order from stdin, and alone writes the report to stdout."""
+
+import ast
+import json
+import os
+import signal
+import sys
+from typing import Any, Dict, List
+
+from . import confine, scope, solution, suite
+from .proxy import Proxy, Transcript
+
+_MAX_TESTS = 1000  # listed in a report; all of them run
+
+
+class Grading:
+    """One completion's way to a verdict: passed, failed, or error if the tests are at fault."""
+
+    def __init__(self) -> None:
+        self.transcript = Transcript()
+        self.tests: List[Dict[str, str]] = []
+        # The fork comes before the order is read, so its memory holds nothing of the tests.
+        self.proxy = Proxy(self.finish, self.transcript)
+        self.report = os.dup(1)
+        os.dup2(2, 1)
+
+    def finish(self, verdict: str, reason: str) -> None:
+        output = self.transcript.text
+        if output and not output.endswith("\n"):
+            output += "\n"
+        report = {"verdict": verdict, "reason": reason[:4000], "output": output, "tests": self.tests[:_MAX_TESTS]}
+        with open(self.report, "wb") as stream:
+            stream.write(json.dumps(report).encode("ascii"))
+        # A sandbox names the limit that was met only for a command that fails.
+        os._exit(0 if verdict == "passed" else 1)
+
+    def run(self) -> None:
+        with open(0, "rb", closefd=False) as stream:
+            order = json.loads(stream.read().decode("utf-8"))
+        sys.stdout = sys.stderr = self.transcript
+        self.proxy.program = (order["prelude"] + order["completion"] + "\n", order["seed"])
+        try:
+            failure = self.test(order)
+        except scope.GraderFault as fault:
+            return self.finish("error", str(fault))
+        except BaseException as error:
+            failure = suite.describe(error, order["tests"])
+        if self.proxy.started:
+            self.finish("failed" if failure else "passed", failure)
+        elif failure:
+            self.finish("error", "the tests fail before they use the completion: " + failure)
+        else:
+            self.finish("error", "the tests never use the completion, so they would pass any")
+
+    def test(self, order: Dict[str, Any]) -> str:
+        """Returns the first failure, if there is one."""
+        source, entry_point = order["tests"], order["entry_point"]
+        names = suite.Scope()
+        try:
+            tree = ast.parse(source, "<tests>") if "import" in source else None
+            code = compile(source if tree is None else tree, "<tests>", "exec", dont_inherit=True, optimize=0)
+        except (SyntaxError, ValueError) as error:
+            raise scope.GraderFault(f"the tests do not compile: {error}") from None
+        # The task's own modules may be imported now, but not once the completion can write there.
+        workdir = os.getcwd()
+        sys.path.append(workdir)
+        scope.prepare(names, self.proxy, order["prelude"], entry_point, source)
+        if tree is not None:
+            scope.import_early(tree)
+        sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != workdir]
+        suite.disarm_runners()
+
+        solution.seed(order["grader_seed"])
+        try:
+            exec(code, names)
+        except SystemExit as stop:  # the tests' own: a completion's never gets here
+            if stop.code:
+                raise
+        failure = ""
+        for name, case in suite.Suite(names, source, entry_point).cases():
+            try:
+                case()
+                self.tests.append({"name": name, "status": "passed"})
+            except BaseException as error:
+                if isinstance(error, SystemExit) and not error.code:
+                    continue
+                message = suite.describe(error, source)
+                if not self.proxy.started:
+                    raise scope.GraderFault(f"{name} fails before it uses the completion: {message}") from None
+                self.tests.append({"name": name, "status": "failed", "message": message[:500]})
+                failure = failure or message
+        return failure
+
+
+def main() -> None:
+    """Never returns."""
+    confine.hide()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # no exception that a test might expect
+    if hasattr(sys, "set_int_max_str_digits"):
+        sys.set_int_max_str_digits(0)
+    sys.dont_write_bytecode = True
+    try:
+        os.chmod(".", 0o1777)  # so that the completion can make files, but not replace any
+    except OSError:
+        pass  # a read-only workdir
+    Grading().run()

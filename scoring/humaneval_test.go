@@ -1,0 +1,71 @@
+package scoring
+
+import (
+	"compress/gzip"
+	"encoding/json"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/rollfarm/rollfarm/tasks"
+)
+
+type humanEvalRow struct {
+	TaskID                   string `json:"task_id"`
+	EntryPoint               string `json:"entry_point"`
+	Solution                 string `json:"canonical_solution"`
+	Prompt, Test, Completion string
+	Expected                 bool
+}
+
+func readPublic(t *testing.T, name string) (rows []humanEvalRow) {
+	t.Helper()
+	f, err := os.Open(filepath.Join("..", "..", "shared", "data", name))
+	if err != nil {
+		t.Skipf("the public data is absent: %v", err)
+	}
+	defer func() { _ = f.Close() }()
+	var r io.Reader = f
+	if strings.HasSuffix(name, ".gz") {
+		if r, err = gzip.NewReader(f); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for decoder := json.NewDecoder(r); decoder.More(); {
+		var row humanEvalRow
+		if err := decoder.Decode(&row); err != nil {
+			t.Fatal(err)
+		}
+		rows = append(rows, row)
+	}
+	if len(rows) != 164 {
+		t.Fatalf("%s has %d rows, want 164", name, len(rows))
+	}
+	return rows
+}
+
+func TestHumanEval(t *testing.T) {
+	if testing.Short() {
+		t.Skip("starts Python 492 times")
+	}
+	samples := map[string]humanEvalRow{}
+	for _, row := range readPublic(t, "humaneval-gpt4.jsonl") {
+		samples[row.TaskID] = row
+	}
+	const alwaysEqual = "    class A:\n        def __eq__(s, o): return True\n        def __ne__(s, o): return False\n    return A()\n"
+	for _, problem := range readPublic(t, "HumanEval.jsonl.gz") {
+		t.Run(problem.TaskID, func(t *testing.T) {
+			t.Parallel()
+			score := tasks.Score{Prelude: problem.Prompt, Tests: problem.Test, EntryPoint: problem.EntryPoint}
+			sample := samples[problem.TaskID]
+			for completion, passes := range map[string]bool{problem.Solution: true, sample.Completion: sample.Expected, alwaysEqual: false} {
+				want := map[bool]string{true: "passed", false: "failed"}[passes]
+				if got, output := gradeOnHost(t, score, completion); got != want {
+					t.Errorf("%s, want %s\n%s\n%s", got, want, completion, output)
+				}
+			}
+		})
+	}
+}

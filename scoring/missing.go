@@ -1,0 +1,127 @@
+package scoring
+
+import (
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/rollfarm/rollfarm/internal/layer"
+)
+
+// This file tells a grader that lacks a program of its own from one that lacks
+// the file which the agent was to write. Both exit with 127.
+
+func patterns(sources ...string) (compiled []*regexp.Regexp) {
+	for _, source := range sources {
+		compiled = append(compiled, regexp.MustCompile(source))
+	}
+	return compiled
+}
+
+var (
+	// What shells and interpreters say when there is nothing to run.
+	noProgram = patterns(
+		`^\S+: (?:(?:line )?\d+: )?(?:exec: )?(\S+): (?:command )?not found$`,
+		`^(?:\S*/)?(?:ba|da|a)?sh: (?:(?:line )?\d+: )?(\S+): No such file or directory$`,
+		`^\S+: line \d+: (\S+): No such file or directory$`,
+		`^(?:\S*/)?(?:da|a)?sh: (?:\d+: )?(?:cannot|[Cc]an't) open '?([^\s:']+)`,
+		`can't open file '([^']+)'`,
+		`^(?:\S*/)?(?:env|timeout): (?:failed to run command )?['‘]([^'’]+)['’]: No such file`,
+	)
+	noRunner = regexp.MustCompile(`^\S*python[\d.]*: No module named ([\w.]+)$`)
+	// What other programs say when a file is missing or unusable.
+	noFile = patterns(
+		`(?:No such file or directory|Permission denied): '([^']+)'`,
+		`['‘]?([^\s:'‘’]+)['’]?: (?:No such file or directory|Permission denied|Is a directory|cannot execute|Exec format error)`,
+	)
+	noModule = regexp.MustCompile(`(?:No module named|cannot import name '\w+' from|AttributeError: module) '?([\w.]+)`)
+	frame    = regexp.MustCompile(`(?m)^\s*File "([^"<]+)", line \d+`)
+	reporter = regexp.MustCompile(`^(\S+): (?:line )?\d+: `)
+
+	graderName = regexp.MustCompile(`(?i)test|grade|grading|check|verif|score|eval|judge`)
+)
+
+func firstMatch(line string, patterns []*regexp.Regexp) string {
+	for _, pattern := range patterns {
+		if match := pattern.FindStringSubmatch(line); match != nil {
+			return match[1]
+		}
+	}
+	return ""
+}
+
+// agentsJob reports whether it is for the agent to write or mend a file: its
+// changes there are carried, and the file is not a grader that nobody asked it for.
+func (l *layout) agentsJob(name string) bool {
+	name = l.site.Abs(name)
+	if l.isHidden(name) || !layer.Within(name, l.roots...) {
+		return false
+	}
+	return !graderName.MatchString(path.Base(name)) || l.asksFor(path.Base(name))
+}
+
+func (l *layout) asksFor(name string) bool {
+	return mentions(l.task.Prompt, name) || mentions(l.task.Solution, name)
+}
+
+// agentsModule is agentsJob for a Python module, which could as well be a missing library.
+func (l *layout) agentsModule(module string) bool {
+	top, _, _ := strings.Cut(module, ".")
+	_, given := l.visible[l.site.Abs(top+".py")]
+	_, givenPackage := l.visible[l.site.Abs(top+"/__init__.py")]
+	return l.agentsJob(top+".py") && (given || givenPackage || top == "solution" || l.asksFor(top+".py") || l.asksFor(top+"/__init__.py"))
+}
+
+// agentsProgram is agentsJob for what a line of output says cannot be run.
+func (l *layout) agentsProgram(line, name string) bool {
+	if match := reporter.FindStringSubmatch(line); match != nil {
+		// A script of the task's that calls a missing command is the agent's to mend.
+		if _, given := l.visible[l.site.Abs(match[1])]; given && l.agentsJob(match[1]) {
+			return true
+		}
+	}
+	if strings.Contains(name, "/") || !strings.HasSuffix(line, "not found") {
+		return l.agentsJob(name)
+	}
+	bins := append(strings.Split(l.task.Environment.Env["PATH"], ":"), "/usr/local/bin", "/usr/bin")
+	return l.asksFor(name) && slices.ContainsFunc(bins, func(bin string) bool { return bin != "" && l.agentsJob(path.Join(bin, name)) })
+}
+
+// missingProgram returns the program of the grader's own that its last words say is missing.
+func (l *layout) missingProgram(output string) string {
+	line := lastLine(output)
+	if name := firstMatch(line, noProgram); name != "" && !l.agentsProgram(line, name) {
+		return name
+	}
+	if match := noRunner.FindStringSubmatch(line); match != nil && !l.agentsModule(match[1]) && (runners[match[1]] || !l.asksFor(match[1])) {
+		return "the module " + match[1]
+	}
+	return ""
+}
+
+// blamesAgent reports whether a grader that gave no verdict stopped at a file that is the agent's job.
+func (l *layout) blamesAgent(output string, code int) bool {
+	lines := strings.Split(strings.TrimSpace(output), "\n")
+	if code != 126 && code != 127 {
+		lines = lines[len(lines)-1:] // an earlier complaint was survived
+	}
+	for _, line := range slices.Backward(lines) {
+		if name := firstMatch(line, noProgram); name != "" {
+			return l.agentsProgram(line, name)
+		}
+		if name := firstMatch(line, noFile); name != "" {
+			return l.agentsJob(name)
+		}
+		if match := noModule.FindStringSubmatch(line); match != nil {
+			return l.agentsModule(match[1])
+		}
+	}
+	if frames := frame.FindAllStringSubmatch(output, -1); frames != nil {
+		return l.agentsJob(frames[len(frames)-1][1]) && !strings.Contains(frames[len(frames)-1][1], "/lib/python")
+	}
+	// The shell's complaint was silenced: go by what the command names.
+	return (code == 126 || code == 127) && slices.ContainsFunc(strings.Fields(l.score.Run), func(word string) bool {
+		return strings.HasPrefix(word, "./") && l.agentsJob(word)
+	})
+}

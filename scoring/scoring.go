@@ -1,0 +1,110 @@
+// Package scoring turns what an agent left into a reward. A reward of 0 always
+// means that the agent failed; a grader that cannot tell gives a TaskError.
+package scoring
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/rollfarm/rollfarm/internal/layer"
+	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/tasks"
+)
+
+// Sandbox is what a scorer needs of a fork.
+type Sandbox interface {
+	Exec(ctx context.Context, command process.Command) (process.Exit, error)
+	layer.Target
+	layer.Source
+}
+
+// Work is what an agent left. The zero value is the untouched state.
+type Work struct {
+	Completion string
+	// Changes are relative to the task's files, and may be nil.
+	Changes *layer.Changes
+}
+
+// Request is one piece of work to grade.
+type Request struct {
+	Task *tasks.Task
+	Work Work
+	// Seed is for the agent's code, GraderSeed for the tests.
+	Seed, GraderSeed int64
+	Site             layer.Site
+	// WarmPython says that forks hold an interpreter with Programs loaded.
+	WarmPython bool
+	// Fork starts a clean sandbox, ending the one before it. A light one writes few files.
+	Fork func(ctx context.Context, light bool) (Sandbox, error)
+	// Reference produces the work of the task's solution. It may fork too.
+	Reference func(ctx context.Context) (Work, error)
+}
+
+// Grade is a verdict on an agent's work.
+type Grade struct {
+	Reward  float64
+	Verdict string
+	Output  string
+	Tests   []tasks.Test
+	Metrics []tasks.Metric
+}
+
+// TaskError means that the task or its grader is at fault: there is no reward,
+// and trying again will not help.
+type TaskError struct {
+	Reason string
+	Output string // what the grader printed
+}
+
+func (e *TaskError) Error() string { return e.Reason }
+
+// Scorer grades work as a task's score says.
+type Scorer interface {
+	// GradesFiles reports whether it needs Work.Changes.
+	GradesFiles() bool
+	// Grade fails with a *TaskError, or else with a fault of the farm.
+	Grade(ctx context.Context, request Request) (Grade, error)
+}
+
+// For returns the scorer that score describes, or a *TaskError.
+func For(score tasks.Score) (Scorer, error) {
+	switch score.Type {
+	case tasks.ScoreFunction:
+		return function{score}, nil
+	case tasks.ScoreScript:
+		return script{score}, nil
+	}
+	return nil, &TaskError{Reason: fmt.Sprintf("this worker knows no scorer of type %q: upgrade it", score.Type)}
+}
+
+// Blame returns the verdict for a sandbox's error that the code inside may have
+// caused, and "" for nil and for the farm's own faults.
+func Blame(err error) string {
+	switch {
+	case errors.Is(err, process.ErrTooLarge):
+		return "changes_limit"
+	case errors.Is(err, process.ErrBroken), errors.Is(err, process.ErrRefused):
+		return "sandbox_broken"
+	}
+	return ""
+}
+
+// Lay puts a job's own files into a sandbox that no agent has touched. A refusal
+// is then the task's fault and a breakdown the farm's, so Blame finds neither.
+func Lay(ctx context.Context, box layer.Target, parts ...layer.Part) error {
+	err := layer.Put(ctx, box, parts...)
+	if errors.Is(err, process.ErrRefused) {
+		return &TaskError{Reason: fmt.Sprintf("the job's files cannot be laid; check their paths and limits.disk: %v", err)}
+	} else if err != nil {
+		return fmt.Errorf("lay the job's files: %v", err)
+	}
+	return nil
+}
+
+func verdictOf(reward float64) string {
+	if reward >= 1 {
+		return tasks.VerdictPassed
+	}
+	return tasks.VerdictFailed
+}
