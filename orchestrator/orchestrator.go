@@ -8,12 +8,15 @@ package orchestrator
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/worker"
@@ -72,9 +75,11 @@ func Start(config Config) (*Server, error) {
 		return promauto.With(config.Metrics).NewCounter(prometheus.CounterOpts{Name: name, Help: help})
 	}
 	ctx, cancel := context.WithCancel(context.Background())
+	// The default of one second takes a host that is busy with sandboxes for a deadlock.
+	options := worker.Options{BackgroundActivityContext: ctx, DeadlockDetectionTimeout: 10 * time.Second}
 	s := &Server{
 		config: config, cancel: cancel,
-		worker:   worker.New(config.Temporal, taskQueue, worker.Options{BackgroundActivityContext: ctx}),
+		worker:   worker.New(config.Temporal, taskQueue, options),
 		parts:    counter("rollfarm_parts_total", "Parquet parts published."),
 		rows:     counter("rollfarm_rows_total", "Rows published in Parquet parts."),
 		requeued: counter("rollfarm_requeued_total", "Rollouts queued again because their work or result was lost."),
@@ -111,15 +116,21 @@ func (s *Server) Run(ctx context.Context, job Job) error {
 	if unfinished := published.Unfinished(); len(unfinished) > 0 {
 		start.Next = unfinished[0]
 	}
-	run, err := s.config.Temporal.ExecuteWorkflow(ctx,
-		client.StartWorkflowOptions{ID: "job-" + job.ID, TaskQueue: taskQueue}, jobWorkflowName, start)
-	if err == nil {
-		err = run.Get(ctx, nil)
+	for {
+		run, err := s.config.Temporal.ExecuteWorkflow(ctx,
+			client.StartWorkflowOptions{ID: "job-" + job.ID, TaskQueue: taskQueue}, jobWorkflowName, start)
+		if err == nil {
+			err = run.Get(ctx, nil)
+		}
+		if err == nil {
+			return nil
+		}
+		// A call times out when this process is suspended or starved; the job is none the worse.
+		_, timedOut := errors.AsType[*serviceerror.DeadlineExceeded](err)
+		if ctx.Err() != nil || !timedOut && !errors.Is(err, context.DeadlineExceeded) {
+			return fmt.Errorf("run the job's workflow: %w", err)
+		}
 	}
-	if err != nil {
-		return fmt.Errorf("run the job's workflow: %w", err)
-	}
-	return nil
 }
 
 // Stop returns once no activity can write any more.
@@ -155,7 +166,8 @@ func (s *Server) supervise(ctx context.Context, body func() error) (err error) {
 		if p := recover(); p != nil { // Temporal would retry it in silence
 			err = fmt.Errorf("internal error: %v", p)
 		}
-		if err != nil && ctx.Err() == nil && s.config.OnStall != nil {
+		// Losing a part's name to an earlier try is no stall: the rows are out.
+		if err != nil && ctx.Err() == nil && !errors.Is(err, fs.ErrExist) && s.config.OnStall != nil {
 			s.config.OnStall(err, int(activity.GetInfo(ctx).Attempt))
 		}
 	}()

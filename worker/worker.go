@@ -60,12 +60,14 @@ func (w *Worker) Run(ctx context.Context) error {
 	defer giveUp(nil)
 	var running sync.WaitGroup
 	busy := make(chan struct{}, w.Slots)
-	for working.Err() == nil {
+	for {
 		select {
 		case busy <- struct{}{}: // waits for a free slot; only this goroutine fills them
 			<-busy
 		case <-working.Done():
-			continue
+		}
+		if working.Err() != nil {
+			break
 		}
 		err := w.Bus.Take(working, w.Slots-len(busy), func(d *bus.Delivery) {
 			busy <- struct{}{}
