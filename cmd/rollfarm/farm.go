@@ -1,0 +1,168 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/rollfarm/rollfarm/internal/bus"
+	"github.com/rollfarm/rollfarm/orchestrator"
+	"github.com/rollfarm/rollfarm/orchestrator/embedded"
+	"github.com/rollfarm/rollfarm/worker"
+)
+
+const (
+	// maxStalls is how often a step of the orchestrator may fail before the run
+	// does. A fleet would wait for an operator; here the user is waiting for us.
+	maxStalls = 3
+	// shownFaults keeps a host that fails everything from flooding the terminal.
+	shownFaults = 10
+	// spareRoom is the free space without which the servers are not started.
+	spareRoom = 4 << 20
+)
+
+// localFarm is a whole farm in this process, for one job.
+type localFarm struct {
+	job     orchestrator.Job
+	dir     string // for the servers' files
+	runner  worker.RolloutRunner
+	plans   worker.PlanReader
+	slots   int
+	metrics prometheus.Registerer
+	display *progress
+
+	faults atomic.Int64
+}
+
+// run returns nil once the job is sealed.
+func (f *localFarm) run(ctx context.Context) error {
+	if err := checkRoom(filepath.Dir(f.dir)); err != nil {
+		return err
+	}
+	if err := f.salvage(ctx); err != nil {
+		return err
+	}
+	published, err := orchestrator.Survey(f.job)
+	if err != nil {
+		return err
+	}
+	if published.Rows > 0 {
+		f.display.notice(fmt.Sprintf("Resuming: %d of %d rollouts are done.", published.Rows, f.job.Rollouts))
+	}
+	nats, b, err := f.openBus(ctx)
+	if err != nil {
+		return err
+	}
+	defer nats.Close()
+	temporal, err := embedded.StartTemporal(ctx, filepath.Join(f.dir, "temporal"))
+	if err != nil {
+		return err
+	}
+	defer temporal.Close()
+
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	server, err := orchestrator.Start(orchestrator.Config{
+		Temporal: temporal.Client, Bus: b, Metrics: f.metrics,
+		OnProgress: func(_ string, first int64, counts orchestrator.Counts) { f.display.update(first, counts) },
+		OnStall: func(err error, tries int) {
+			if tries >= maxStalls {
+				fail(err)
+			}
+		},
+	})
+	if err != nil {
+		return err
+	}
+	defer f.display.show(f.job.Rollouts, published.Ranges)()
+
+	name, _ := os.Hostname()
+	w := &worker.Worker{Name: name, Slots: f.slots, Bus: b, Plans: f.plans, Runner: f.runner, Metrics: f.metrics, OnFault: f.showFault}
+	var running sync.WaitGroup
+	running.Go(func() { fail(w.Run(ctx)) })
+	running.Go(func() {
+		select {
+		case err := <-nats.Failed():
+			fail(err)
+		case err := <-temporal.Failed():
+			fail(err)
+		case <-ctx.Done():
+		}
+	})
+	if err = server.Run(ctx, f.job); err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	fail(nil)
+	server.Stop()
+	running.Wait()
+	if err != nil {
+		// What this cannot publish stays in the log, for the next run to salvage.
+		flushing, cancel := context.WithTimeout(context.WithoutCancel(ctx), 20*time.Second)
+		defer cancel()
+		if flushErr := orchestrator.Flush(flushing, b, f.job); flushErr != nil {
+			f.display.notice("warning: some results will be published when the job resumes: " + flushErr.Error())
+		}
+	}
+	return err
+}
+
+func (f *localFarm) openBus(ctx context.Context) (*embedded.NATS, *bus.Bus, error) {
+	nats, err := embedded.StartNATS(filepath.Join(f.dir, "nats"))
+	if err != nil {
+		return nil, nil, err
+	}
+	b, err := bus.Open(ctx, nats.Conn, bus.Config{})
+	if err != nil {
+		nats.Close()
+		return nil, nil, err
+	}
+	return nats, b, nil
+}
+
+// salvage publishes the results that an earlier run left in its log, and then
+// drops the rest of its servers' state. That holds nothing that the parts do not,
+// except the leases and heartbeats of a dead process, which we would have to wait out.
+func (f *localFarm) salvage(ctx context.Context) error {
+	if _, err := os.Lstat(f.dir); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	nats, b, err := f.openBus(ctx)
+	if err == nil {
+		err = orchestrator.Flush(ctx, b, f.job)
+		nats.Close()
+	}
+	if err != nil {
+		// The log is given up only if the fault lies in the log itself.
+		if ctx.Err() != nil || errors.Is(err, orchestrator.ErrPublish) || checkRoom(filepath.Dir(f.dir)) != nil {
+			return err
+		}
+		f.display.notice("warning: the last run's results log is damaged, so its newest rollouts will run again: " + err.Error())
+	}
+	return os.RemoveAll(f.dir)
+}
+
+func (f *localFarm) showFault(err error) {
+	if n := f.faults.Add(1); n <= shownFaults {
+		f.display.notice("warning: " + oneLine(err.Error()))
+	} else if n == shownFaults+1 {
+		f.display.notice("warning: further faults are not shown")
+	}
+}
+
+// checkRoom writes to the disk, since free space says nothing of quotas.
+func checkRoom(dir string) error {
+	path := filepath.Join(dir, "room")
+	defer func() { _ = os.Remove(path) }()
+	if err := os.WriteFile(path, make([]byte, spareRoom), 0o600); err != nil {
+		return fmt.Errorf("check for room for results: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,170 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rollfarm/rollfarm/datasets"
+	"github.com/rollfarm/rollfarm/internal/home"
+	"github.com/rollfarm/rollfarm/internal/plan"
+	"github.com/rollfarm/rollfarm/orchestrator"
+	"github.com/rollfarm/rollfarm/worker"
+)
+
+// executor is what the pipeline needs of a host.
+type executor struct {
+	runner      worker.RolloutRunner
+	concurrency int
+	close       func() error
+}
+
+type executorOpener func(ctx context.Context, dir home.Dir, flags hostFlags, compiled datasets.Compiled, stateDir string, notice func(string)) (executor, error)
+
+func openExecutor(ctx context.Context, dir home.Dir, flags hostFlags, compiled datasets.Compiled, stateDir string, notice func(string)) (executor, error) {
+	h, err := openHost(ctx, dir, flags, compiled, stateDir, notice)
+	if err != nil {
+		return executor{}, err
+	}
+	return executor{runner: h.runner, concurrency: h.concurrency, close: h.Close}, nil
+}
+
+type runCommand struct {
+	out         string
+	concurrency int
+	json        bool
+	metrics     string
+	host        hostFlags
+	open        executorOpener
+}
+
+func newRunCommand(open executorOpener) *cobra.Command {
+	r := &runCommand{open: open}
+	cmd := &cobra.Command{
+		Use:   "run JOB --out DIR",
+		Short: "Run a job on this machine; the same command again resumes it",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return fmt.Errorf("run takes one job file, and got %d", len(args))
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if r.out == "" {
+				return usagef("say where the results go with --out DIR")
+			}
+			if cmd.Flags().Changed("concurrency") && r.concurrency < 1 {
+				return usagef("--concurrency must be at least 1, not %d", r.concurrency)
+			}
+			err := r.run(cmd.Context(), args[0], cmd.OutOrStdout(), cmd.ErrOrStderr())
+			if errors.Is(err, context.Canceled) && cmd.Context().Err() != nil {
+				return errors.New("interrupted; run the same command to resume")
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&r.out, "out", "", "write the results to `DIR` (required)")
+	cmd.Flags().IntVar(&r.concurrency, "concurrency", 0, "run `N` rollouts at once (default: what this host has room for)")
+	cmd.Flags().BoolVar(&r.json, "json", false, "print the summary as JSON")
+	cmd.Flags().StringVar(&r.metrics, "metrics", "", "serve Prometheus metrics at `HOST:PORT` while the job runs")
+	r.host.register(cmd)
+	return cmd
+}
+
+func (r *runCommand) run(ctx context.Context, jobPath string, stdout, stderr io.Writer) error {
+	began := time.Now()
+	dir, err := home.Open()
+	if err != nil {
+		return err
+	}
+	compiled, err := datasets.Compile(ctx, jobPath, dir.Blobs())
+	if err != nil {
+		return err
+	}
+	display := newProgress(stderr)
+	for _, warning := range compiled.Warnings {
+		display.notice("warning: " + warning)
+	}
+	out, err := openOutDir(r.out, compiled)
+	if err != nil {
+		return err
+	}
+	defer out.close()
+
+	var took time.Duration
+	if out.sealed() {
+		display.notice("This job has already finished.")
+	} else {
+		if err := r.finish(ctx, dir, compiled, out, display); err != nil {
+			return err
+		}
+		took = time.Since(began)
+	}
+	if err := out.tidy(); err != nil {
+		display.notice("warning: " + err.Error())
+	}
+	summary, err := orchestrator.ReadSummary(out.job.Dir)
+	if err != nil {
+		return err
+	}
+	if err := printSummary(stdout, summary, r.out, took, r.json); err != nil {
+		return err
+	}
+	if summary.Scored < summary.Rollouts {
+		return exitStatus(1)
+	}
+	return nil
+}
+
+// finish runs what is left of the job, and returns nil once it is sealed.
+func (r *runCommand) finish(ctx context.Context, dir home.Dir, compiled datasets.Compiled, out *outDir, display *progress) error {
+	metrics, err := openMetrics(r.metrics, display.notice)
+	if err != nil {
+		return err
+	}
+	defer metrics.close()
+	if err := out.prepare(); err != nil {
+		return err
+	}
+	host, err := r.open(ctx, dir, r.host, compiled, out.hostDir(), display.notice)
+	if err != nil {
+		return cmp.Or(ctx.Err(), err)
+	}
+	defer func() {
+		if err := host.close(); err != nil {
+			display.notice("warning: clean up the host: " + err.Error())
+		}
+	}()
+	if err := out.claim(compiled.Source); err != nil {
+		return err
+	}
+	if r.concurrency > 0 {
+		host.concurrency = r.concurrency
+	}
+	farm := &localFarm{
+		job: out.job, dir: out.serversDir(), display: display, metrics: metrics.registry,
+		runner: host.runner, plans: plan.NewReader(dir.Blobs()),
+		slots: int(max(1, min(int64(host.concurrency), out.job.Rollouts))),
+	}
+	err = farm.run(ctx)
+	if saveErr := metrics.save(filepath.Join(out.job.Dir, metricsFile)); saveErr != nil && err == nil {
+		display.notice("warning: " + saveErr.Error())
+	}
+	if err == nil {
+		return nil
+	}
+	saved := ""
+	if published, err := orchestrator.Survey(out.job); err == nil {
+		saved = fmt.Sprintf("%d of %d rollouts are saved in %s. ", published.Rows, out.job.Rollouts, r.out)
+	}
+	if ctx.Err() != nil {
+		return fmt.Errorf("interrupted. %sRun the same command to resume", saved)
+	}
+	return fmt.Errorf("%w\n%sMend that, then run the same command to resume", err, saved)
+}
