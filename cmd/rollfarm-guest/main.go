@@ -18,9 +18,9 @@ func main() {
 
 func run(args []string) error {
 	switch {
-	case os.Getpid() != 1 || len(args) == 0:
-	case args[0] == "vm" && len(args) == 2:
-		return guest.BootVM(args[1])
+	case os.Getpid() != 1:
+	case os.Getenv("ROLLFARM_VM") != "": // a kernel puts whatever it does not know among the arguments
+		return guest.BootVM(os.Getenv("ROLLFARM_VM"))
 	}
 	return errors.New("this program runs inside sandboxes; use rollfarm, and keep the two in one folder")
 }

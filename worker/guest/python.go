@@ -65,15 +65,16 @@ func spawnPython(processes *processTable, path string, env map[string]string, sp
 	if err != nil {
 		return nil, err
 	}
-	var log [2]int
-	if err := unix.Pipe2(log[:], unix.O_CLOEXEC); err != nil {
+	var source, log [2]int
+	if err := errors.Join(unix.Pipe2(source[:], unix.O_CLOEXEC), unix.Pipe2(log[:], unix.O_CLOEXEC)); err != nil {
 		return nil, err
 	}
-	_, _, err = processes.start(path, []string{path, "-c", warmSource}, &syscall.ProcAttr{
+	_, _ = unix.Write(source[1], []byte(warmSource)) // as an argument it would fill every listing of processes
+	_, _, err = processes.start(path, []string{path, "-c", "import os; exec(os.read(0, 65536))"}, &syscall.ProcAttr{
 		Dir: spec.Workdir, Env: environList(env), Sys: sys,
-		Files: []uintptr{uintptr(log[0]), uintptr(log[1]), uintptr(log[1]), uintptr(theirs)},
+		Files: []uintptr{uintptr(source[0]), uintptr(log[1]), uintptr(log[1]), uintptr(theirs)},
 	})
-	closeAll(theirs, log[1])
+	closeAll(theirs, log[1], source[0], source[1])
 	_ = unix.SetNonblock(log[0], true)
 	output := os.NewFile(uintptr(log[0]), "log")
 	printed := make(chan []byte, 1)

@@ -4,6 +4,7 @@ package sandbox
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 
@@ -30,6 +31,17 @@ type Health struct {
 	Fix     string `json:"fix,omitempty"`
 	// Notes name what is weaker here than the runtime can be elsewhere.
 	Notes []string `json:"notes,omitempty"`
+}
+
+// Err returns the problem and its fix as an error, or nil.
+func (h Health) Err() error {
+	switch {
+	case h.Problem == "":
+		return nil
+	case h.Fix == "":
+		return fmt.Errorf("the %s runtime does not work here: %s", h.Runtime, h.Problem)
+	}
+	return fmt.Errorf("the %s runtime does not work here: %s; to mend it: %s", h.Runtime, h.Problem, h.Fix)
 }
 
 // Spec is everything that a snapshot depends on.

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"runtime"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rollfarm/rollfarm/datasets"
+	"github.com/rollfarm/rollfarm/internal/home"
+	"github.com/rollfarm/rollfarm/tasks"
+	"github.com/rollfarm/rollfarm/worker"
+	machine "github.com/rollfarm/rollfarm/worker/host"
+	"github.com/rollfarm/rollfarm/worker/image"
+	"github.com/rollfarm/rollfarm/worker/kernel"
+	"github.com/rollfarm/rollfarm/worker/sandbox/runtimes"
+)
+
+// hostFlags say how this machine runs sandboxes.
+type hostFlags struct {
+	runtime        string
+	allowEmulation bool
+	kernel         kernel.Source
+}
+
+func (f *hostFlags) register(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.runtime, "runtime", runtimes.Auto, "`NAME` of the sandbox runtime: auto, firecracker or qemu")
+	cmd.Flags().BoolVar(&f.allowEmulation, "allow-emulation", false, "let emulated QEMU count as a microVM where KVM does not work")
+	registerKernelFlags(cmd, &f.kernel)
+}
+
+func registerKernelFlags(cmd *cobra.Command, source *kernel.Source) {
+	cmd.Flags().StringVar(&source.Path, "kernel", "", "boot microVMs with this vmlinux or bzImage `FILE` (default: Debian's cloud kernel)")
+	cmd.Flags().StringVar(&source.Modules, "kernel-modules", "", "find that kernel's modules in `DIR`")
+}
+
+// host is this machine, ready to run rollouts.
+type host struct {
+	runner      *worker.Runner
+	concurrency int
+	machine     *machine.Host
+	snapshots   *worker.SnapshotPool
+}
+
+func openHost(ctx context.Context, dir home.Dir, flags hostFlags, compiled datasets.Compiled, _ string, notice func(string)) (*host, error) {
+	m, err := machine.Open(dir, notice)
+	if err != nil {
+		return nil, err
+	}
+	chosen, err := flags.choose(ctx, m, compiled.Manifest.Isolation)
+	if err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	h := &host{machine: m, snapshots: worker.NewSnapshotPool(chosen, &image.Store{Host: m}), concurrency: 2 * runtime.NumCPU()}
+	h.runner = &worker.Runner{Snapshots: h.snapshots, Blobs: dir.Blobs(), TempDir: m.RunDir}
+	return h, nil
+}
+
+func (f *hostFlags) choose(ctx context.Context, m *machine.Host, floor tasks.Isolation) (runtimes.Named, error) {
+	if err := f.kernel.Check(); err != nil {
+		return runtimes.Named{}, usageError{err}
+	}
+	chosen, err := runtimes.Choose(ctx, runtimes.All(m, f.kernel), runtimes.Wish{Name: f.runtime, Floor: floor, AllowEmulation: f.allowEmulation})
+	if errors.As(err, new(runtimes.WishError)) {
+		err = usageError{err}
+	}
+	if err != nil {
+		return chosen, err
+	}
+	for _, note := range chosen.Probe(ctx).Notes {
+		m.Notice("note: " + chosen.Name + ": " + note)
+	}
+	return chosen, nil
+}
+
+func (h *host) Close() error { return errors.Join(h.snapshots.Close(), h.machine.Close()) }

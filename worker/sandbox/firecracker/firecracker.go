@@ -1,0 +1,91 @@
+// Package firecracker forks Firecracker microVMs. As root it runs each under
+// the jailer, with a user and a cgroup of its own.
+package firecracker
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"golang.org/x/mod/semver"
+
+	"github.com/rollfarm/rollfarm/tasks"
+	"github.com/rollfarm/rollfarm/worker/host"
+	"github.com/rollfarm/rollfarm/worker/kernel"
+	"github.com/rollfarm/rollfarm/worker/sandbox"
+	"github.com/rollfarm/rollfarm/worker/sandbox/internal/vm"
+)
+
+const (
+	name = "firecracker"
+	// oldest has the fixes that vsock needs after a restore.
+	oldest  = "v1.16.1"
+	install = "sudo deploy/install-firecracker"
+)
+
+// Runtime is the firecracker sandbox.Runtime.
+type Runtime struct {
+	vms    vm.Runtime
+	vmm    vmm
+	probed sync.Once
+	health sandbox.Health
+}
+
+// New returns the runtime. It starts nothing yet.
+func New(h *host.Host, linux kernel.Source) *Runtime {
+	r := &Runtime{vmm: vmm{host: h}}
+	r.vms = vm.Runtime{Host: h, Kernel: linux, VMM: &r.vmm}
+	return r
+}
+
+// Probe implements sandbox.Runtime.
+func (r *Runtime) Probe(ctx context.Context) sandbox.Health {
+	r.probed.Do(func() {
+		r.health = sandbox.Health{Runtime: name, Isolation: tasks.IsolationMicroVM}
+		r.health.Problem, r.health.Fix = r.probe(ctx)
+		if r.health.Problem == "" && r.vmm.jailer == "" {
+			r.health.Notes = []string{"not root, so VMMs run without the jailer and cgroups (seccomp stays on)"}
+		}
+	})
+	return r.health
+}
+
+func (r *Runtime) probe(ctx context.Context) (problem, fix string) {
+	if problem, fix = vm.KVMProblem(); problem != "" {
+		return problem, fix
+	}
+	if problem, fix = vm.Missing(r.vms.Host); problem != "" {
+		return problem, fix
+	}
+	var err error
+	if r.vmm.program, err = host.FindTool(name); err == nil {
+		r.vmm.program, err = filepath.EvalSymlinks(r.vmm.program) // the jailer names its folder after the real file
+	}
+	if err == nil && os.Geteuid() == 0 {
+		r.vmm.jailer, err = host.FindTool("jailer")
+	}
+	if err != nil {
+		return err.Error(), install
+	}
+	output, _ := exec.CommandContext(ctx, r.vmm.program, "--version").Output()
+	_, _ = fmt.Sscanf(string(output), "Firecracker %s", &r.vmm.version)
+	if semver.Compare(r.vmm.version, oldest) < 0 {
+		return fmt.Sprintf("%s has version %q, and %s or later is needed", r.vmm.program, r.vmm.version, oldest), install
+	}
+	if err := r.vms.TrialBoot(ctx); err != nil {
+		return "a trial boot failed: " + strings.TrimSpace(err.Error()), ""
+	}
+	return "", ""
+}
+
+// Snapshot implements sandbox.Runtime.
+func (r *Runtime) Snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snapshot, error) {
+	if err := r.Probe(ctx).Err(); err != nil {
+		return nil, err
+	}
+	return r.vms.Snapshot(ctx, spec)
+}

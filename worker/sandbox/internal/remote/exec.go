@@ -1,0 +1,173 @@
+package remote
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/worker/guest/wire"
+)
+
+// killTimeout is how long a guest may go on reporting on a command that it was told to kill.
+const killTimeout = 2 * time.Minute
+
+// execution is one command, as the host sees it.
+type execution struct {
+	process.Command
+	clock clock
+	// written counts the bytes of stdout and stderr.
+	written [2]int64
+	// limit is the first limit that the host saw passed.
+	limit process.Status
+	kill  func()
+}
+
+func (r *remote) Exec(ctx context.Context, command process.Command) (process.Exit, error) {
+	if err := ctx.Err(); err != nil {
+		return process.Exit{}, err
+	}
+	request := &wire.Exec{
+		Argv: command.Argv, Python: command.Python, Env: command.Env, Dir: command.Dir, User: command.User,
+		Stdin: command.Stdin != nil, KeepBackground: command.KeepBackground,
+	}
+	if command.Terminal != nil {
+		request.Terminal = &command.Terminal.Size
+	}
+	e := &execution{Command: command, clock: newClock(r.machine, r.scale, time.Now())}
+	c, err := r.open(wire.Request{Exec: request})
+	if err != nil {
+		return process.Exit{}, r.broke(ctx, err)
+	}
+	defer c.stream.abandon()
+	finished := make(chan struct{})
+	defer close(finished)
+	e.kill = sync.OnceFunc(func() { go r.kill(c, finished) })
+	defer context.AfterFunc(ctx, e.kill)()
+	e.sendInput(c, finished)
+
+	exit, err := e.follow(c)
+	switch {
+	case ctx.Err() != nil:
+		return exit, ctx.Err()
+	case errors.As(err, new(callerError)):
+		e.kill()
+		return exit, errors.Unwrap(err)
+	case err != nil:
+		return exit, r.broke(ctx, err)
+	case exit.Code != 0:
+		return exit, r.machine.Fault(false)
+	}
+	return exit, nil
+}
+
+func (r *remote) kill(target call, finished <-chan struct{}) {
+	giveUp := time.AfterFunc(killTimeout, target.stream.abandon)
+	defer giveUp.Stop()
+	if c, err := r.open(wire.Request{Kill: target.stream.StreamID()}); err == nil {
+		c.stream.abandon()
+	}
+	<-finished
+}
+
+func (e *execution) sendInput(c call, finished <-chan struct{}) {
+	c.stream.endless.Store(true)
+	if e.Stdin != nil {
+		go func() {
+			if c.sendAll(e.Stdin) != nil {
+				_ = c.Send(wire.KindEnd, nil)
+			}
+		}()
+	}
+	if e.Terminal != nil {
+		go func() {
+			for {
+				select {
+				case size := <-e.Terminal.Resize:
+					_ = c.SendMessage(size)
+				case <-finished:
+					return
+				}
+			}
+		}()
+	}
+}
+
+// callerError is a failure of the caller's own writer.
+type callerError struct{ error }
+
+func (e callerError) Unwrap() error { return e.error }
+
+// follow reads output and events up to the last event.
+func (e *execution) follow(c call) (process.Exit, error) {
+	for {
+		kind, payload, err := c.Receive()
+		if err != nil {
+			return process.Exit{}, err
+		}
+		var event wire.Event
+		switch kind {
+		case wire.KindData:
+			err = e.output(e.Stdout, &e.written[0], payload)
+		case wire.KindStderr:
+			err = e.output(e.Stderr, &e.written[1], payload)
+		default:
+			if err = json.Unmarshal(payload, &event); err == nil {
+				e.account(event)
+			}
+		}
+		if err != nil {
+			return process.Exit{}, err
+		}
+		if event.Status != "" {
+			return e.exit(event)
+		}
+	}
+}
+
+func (e *execution) output(to io.Writer, written *int64, data []byte) error {
+	if room := e.Output - *written; e.Output > 0 && int64(len(data)) > room {
+		data = data[:room]
+		e.stop(process.OutputLimit)
+	}
+	*written += int64(len(data))
+	if to == nil || len(data) == 0 {
+		return nil
+	}
+	if _, err := to.Write(data); err != nil {
+		return callerError{err}
+	}
+	return nil
+}
+
+func (e *execution) account(event wire.Event) {
+	e.clock.advance(time.Now(), event, e.Paused != nil && e.Paused())
+	running := event.Status == ""
+	// CPU time also counts at the end, so that the verdict does not hang on when we looked.
+	if e.clock.overCPU(e.CPUTime) || running && e.clock.overWall(e.WallTime) {
+		e.stop(process.Timeout)
+	}
+}
+
+func (e *execution) stop(limit process.Status) {
+	if e.limit == "" {
+		e.limit = limit
+		e.kill()
+	}
+}
+
+func (e *execution) exit(last wire.Event) (process.Exit, error) {
+	exit := process.Exit{Status: last.Status, Code: last.Code & 0xff, CPU: e.clock.cpu, PeakMemory: max(0, last.PeakMemory)}
+	switch last.Status {
+	case process.Exited, process.MemoryLimit, process.ProcessLimit, process.DiskLimit:
+	default:
+		return exit, errors.New("the guest gave an unknown status")
+	}
+	if e.limit != "" {
+		exit.Status = e.limit
+	}
+	return exit, nil
+}

@@ -1,0 +1,101 @@
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rollfarm/rollfarm/internal/cache"
+	"github.com/rollfarm/rollfarm/worker/guest/wire"
+	"github.com/rollfarm/rollfarm/worker/host"
+	"github.com/rollfarm/rollfarm/worker/sandbox/internal/remote"
+)
+
+// KernelArguments are those that every guest gets.
+const KernelArguments = "console=ttyS0 quiet loglevel=1 reboot=k panic=-1 pci=off i8042.noaux i8042.nokbd i8042.nomux " +
+	"nowatchdog audit=0 apparmor=0 cryptomgr.notests transparent_hugepage=never random.trust_cpu=on no_timer_check"
+
+var cpuInfo = sync.OnceValue(func() map[string]string {
+	text, _ := os.ReadFile("/proc/cpuinfo")
+	first, _, _ := strings.Cut(string(text), "\n\n")
+	info := map[string]string{}
+	for line := range strings.Lines(first) {
+		name, value, _ := strings.Cut(line, ":")
+		info[strings.TrimSpace(name)] = strings.TrimSpace(value)
+	}
+	return info
+})
+
+// hostClass is the same on hosts that can restore each other's snapshots.
+func hostClass() string {
+	var system unix.Utsname
+	_ = unix.Uname(&system)
+	return cache.Digest(cpuInfo()["model name"], cpuInfo()["flags"], unix.ByteSliceToString(system.Release[:]))
+}
+
+// Missing says what a microVM runtime lacks here, apart from its VMM, and how to mend it.
+func Missing(h *host.Host) (problem, fix string) {
+	if runtime.GOARCH != "amd64" {
+		return "microVMs are supported on x86-64 only", ""
+	}
+	if _, err := h.Guest(); err != nil {
+		return err.Error(), "make build"
+	}
+	if _, err := host.FindTool("mke2fs"); err != nil {
+		return err.Error(), "sudo apt-get install e2fsprogs"
+	}
+	return "", ""
+}
+
+// KVMProblem says why KVM cannot be used, and how to mend it. Some hosts have a
+// device that opens and yet runs no ordinary guest, so a TrialBoot must follow.
+func KVMProblem() (problem, fix string) {
+	flags := strings.Fields(cpuInfo()["flags"])
+	if !slices.Contains(flags, "vmx") && !slices.Contains(flags, "svm") {
+		return "the CPU offers no virtualisation (neither vmx nor svm)", "turn on (nested) virtualisation, or use a bare-metal host"
+	}
+	device, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
+	switch {
+	case errors.Is(err, os.ErrPermission):
+		return "you may not open /dev/kvm", "sudo usermod -aG kvm $USER, then log in again"
+	case err != nil:
+		return err.Error(), "sudo modprobe kvm_intel || sudo modprobe kvm_amd"
+	}
+	host.CloseFiles(device)
+	return "", ""
+}
+
+// measureScale finds how much slower the guest computes. Both sides are timed
+// in host CPU time, which load does not stretch, and by their best of a few.
+func measureScale(ctx context.Context, machine Instance) (float64, error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	threadCPU := func() time.Duration {
+		var now unix.Timespec
+		_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &now)
+		return time.Duration(now.Nano())
+	}
+	native, emulated := time.Duration(math.MaxInt64), time.Duration(math.MaxInt64)
+	for range 3 {
+		start := threadCPU()
+		wire.Calibrate()
+		native = min(native, threadCPU()-start)
+
+		start, _ = machine.CPU()
+		if _, err := remote.Greet(ctx, machine.Stream(), wire.Hello{Calibrate: true}); err != nil {
+			return 0, fmt.Errorf("measure the cost of emulation: %w", err)
+		}
+		end, _ := machine.CPU()
+		emulated = min(emulated, end-start)
+	}
+	return max(1, math.Ceil(float64(emulated)/float64(native))), nil
+}

@@ -1,0 +1,216 @@
+// Package vm is what the microVM runtimes share: the disks, the initramfs, and
+// the steps from a boot to a cached snapshot and from there to a fork.
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"path/filepath"
+	"time"
+
+	"github.com/rollfarm/rollfarm/internal/cache"
+	"github.com/rollfarm/rollfarm/worker/host"
+	"github.com/rollfarm/rollfarm/worker/kernel"
+	"github.com/rollfarm/rollfarm/worker/sandbox"
+	"github.com/rollfarm/rollfarm/worker/sandbox/internal/remote"
+)
+
+// The files of a snapshot's folder.
+const (
+	MemoryFile  = "memory"
+	StateFile   = "state"
+	ScratchFile = "scratch"
+	infoFile    = "info.json"
+)
+
+// Config is a machine to boot or restore.
+type Config struct {
+	// Dir is the snapshot's folder, and Image the read-only root disk.
+	Dir, Image string
+	// Kernel and Initrd are set only for a boot.
+	Kernel, Initrd string
+	CPUs           int
+	Memory         int64
+	DiskRate       int64
+}
+
+// VMM is the part that differs between the microVM runtimes.
+type VMM interface {
+	// Describe is called only on a VMM that works.
+	Describe(ctx context.Context) Traits
+	// Boot starts a machine on the scratch disk in config.Dir.
+	Boot(ctx context.Context, config Config) (Template, error)
+	// Restore starts a fork, on a copy of that disk.
+	Restore(ctx context.Context, config Config) (Instance, error)
+}
+
+// Traits describe a VMM on this host.
+type Traits struct {
+	Name, Version string
+	Emulated      bool
+	// Modules are the guest's drivers for its stream to the host.
+	Modules []string
+}
+
+// Instance is a running machine.
+type Instance interface {
+	remote.Machine
+	// Stream leads to the guest agent.
+	Stream() io.ReadWriteCloser
+	// Explain adds what the machine printed to err.
+	Explain(err error) error
+}
+
+// Template is a booted machine.
+type Template interface {
+	Instance
+	// Save stops it, and leaves its memory, state and scratch disk in the snapshot's folder.
+	Save(ctx context.Context) error
+}
+
+// Runtime makes a VMM's snapshots.
+type Runtime struct {
+	Host   *host.Host
+	Kernel kernel.Source
+	VMM    VMM
+}
+
+// Snapshot implements sandbox.Runtime.
+func (r *Runtime) Snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snapshot, error) {
+	traits := r.VMM.Describe(ctx)
+	guest, err := r.Host.Guest()
+	if err != nil {
+		return nil, err
+	}
+	linux, err := r.Kernel.Open(ctx, r.Host)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = linux.Close() }()
+	image, err := rootDisk(ctx, r.Host, spec.Root)
+	if err != nil {
+		return nil, err
+	}
+	s := &snapshot{vmm: r.VMM, image: image, config: configFor(spec, filepath.Join(image.Path, diskFile))}
+	digest := remote.Digest(traits.Name, spec, traits, guest.Digest, linux.Digest, hostClass())
+	s.entry, err = r.Host.Cache.Get(ctx, "snapshot-"+digest, func(dir string) error {
+		r.Host.Notice("booting a " + traits.Name + " microVM to take its snapshot")
+		return r.build(ctx, dir, s.config, linux, spec)
+	})
+	if err == nil {
+		err = s.entry.ReadJSON(infoFile, &s.info)
+	}
+	if err != nil {
+		return nil, errors.Join(err, image.Close())
+	}
+	s.config.Dir = s.entry.Path
+	s.info.Digest, s.info.Runtime, s.info.Emulated = "sha256:"+digest, traits.Name, traits.Emulated
+	return s, nil
+}
+
+func configFor(spec sandbox.Spec, image string) Config {
+	// The kernel, the agent and the warm interpreter stand outside the limit.
+	// Memory that a guest never touches costs the host nothing.
+	headroom := 160<<20 + spec.Limits.Memory/32
+	if len(spec.Preload) > 0 {
+		headroom += 1 << 30
+	}
+	const hugePage = 2 << 20
+	return Config{
+		Image: image, CPUs: int(math.Ceil(spec.Limits.CPUs)), DiskRate: spec.Limits.DiskRate,
+		Memory: (spec.Limits.Memory + headroom + hugePage - 1) &^ (hugePage - 1),
+	}
+}
+
+func (r *Runtime) build(ctx context.Context, dir string, config Config, linux *kernel.Kernel, spec sandbox.Spec) error {
+	config.Dir = dir
+	machine, info, err := r.boot(ctx, config, linux, spec)
+	if err != nil {
+		return err
+	}
+	if r.VMM.Describe(ctx).Emulated {
+		info.CPUScale, err = measureScale(ctx, machine)
+	}
+	if err == nil {
+		err = machine.Save(ctx)
+	}
+	if err = errors.Join(err, machine.Destroy()); err != nil {
+		return machine.Explain(fmt.Errorf("take the snapshot: %w", err))
+	}
+	return errors.Join(host.PunchZeros(filepath.Join(dir, MemoryFile)), cache.WriteJSON(dir, infoFile, info))
+}
+
+// boot starts a machine in config.Dir and warms it.
+func (r *Runtime) boot(ctx context.Context, config Config, linux *kernel.Kernel, spec sandbox.Spec) (Template, sandbox.Info, error) {
+	initrd, err := initramfs(ctx, r.Host, linux, r.VMM.Describe(ctx).Modules)
+	if err != nil {
+		return nil, sandbox.Info{}, err
+	}
+	defer func() { _ = initrd.Close() }()
+	config.Kernel, config.Initrd = linux.Path, filepath.Join(initrd.Path, initrdFile)
+	if err := r.Host.FormatDisk(ctx, filepath.Join(config.Dir, ScratchFile), spec.Limits.Disk); err != nil {
+		return nil, sandbox.Info{}, err
+	}
+	machine, err := r.VMM.Boot(ctx, config)
+	if err != nil {
+		return nil, sandbox.Info{}, fmt.Errorf("boot a microVM: %w", err)
+	}
+	info, err := remote.Prepare(ctx, machine.Stream(), spec)
+	if err != nil {
+		_ = machine.Destroy()
+		if !errors.As(err, new(*sandbox.BuildError)) {
+			err = machine.Explain(fmt.Errorf("boot a microVM: %w", err))
+		}
+		return nil, info, err
+	}
+	return machine, info, nil
+}
+
+// Boot starts a sandbox without a snapshot, keeping its files in dir. It is what a fork is measured against.
+func (r *Runtime) Boot(ctx context.Context, dir string, spec sandbox.Spec, scale float64) (sandbox.Sandbox, error) {
+	linux, err := r.Kernel.Open(ctx, r.Host)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = linux.Close() }()
+	image, err := rootDisk(ctx, r.Host, spec.Root)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = image.Close() }()
+	config := configFor(spec, filepath.Join(image.Path, diskFile))
+	config.Dir = dir
+	machine, info, err := r.boot(ctx, config, linux, spec)
+	if err != nil {
+		return nil, err
+	}
+	info.CPUScale = scale
+	return remote.Connect(ctx, machine.Stream(), machine, info)
+}
+
+type snapshot struct {
+	vmm          VMM
+	entry, image *cache.Entry
+	config       Config
+	info         sandbox.Info
+}
+
+func (s *snapshot) Info() sandbox.Info { return s.info }
+func (s *snapshot) Close() error       { return errors.Join(s.entry.Close(), s.image.Close()) }
+
+func (s *snapshot) Fork(ctx context.Context, _ sandbox.ForkOptions) (sandbox.Sandbox, error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+	defer cancel()
+	machine, err := s.vmm.Restore(ctx, s.config)
+	if err != nil {
+		return nil, fmt.Errorf("restore a %s microVM: %w", s.info.Runtime, err)
+	}
+	fork, err := remote.Connect(ctx, machine.Stream(), machine, s.info)
+	if err != nil {
+		return nil, machine.Explain(fmt.Errorf("start a %s microVM: %w", s.info.Runtime, err))
+	}
+	return fork, nil
+}

@@ -1,0 +1,3 @@
+package qemu
+
+func readCycles() uint64

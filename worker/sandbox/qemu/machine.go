@@ -1,0 +1,167 @@
+package qemu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/rollfarm/rollfarm/worker/host"
+	"github.com/rollfarm/rollfarm/worker/sandbox/internal/vm"
+)
+
+// QEMU gets everything that is a fork's own as a descriptor, so a fork has no file or socket to leave behind.
+const (
+	streamFD  = "3"
+	monitorFD = "4"
+	scratchFD = "5"
+	stateFD   = "6"
+)
+
+type vmm struct {
+	host     *host.Host
+	version  string
+	emulated bool
+}
+
+func (v *vmm) Describe(context.Context) vm.Traits {
+	return vm.Traits{Name: name, Version: v.version, Emulated: v.emulated, Modules: []string{"virtio_console"}}
+}
+
+// Boot maps the memory file shared, so that it is the snapshot once the machine stops.
+func (v *vmm) Boot(ctx context.Context, config vm.Config) (vm.Template, error) {
+	scratch, err := os.OpenFile(filepath.Join(config.Dir, vm.ScratchFile), os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer host.CloseFiles(scratch)
+	arguments := vm.KernelArguments
+	if v.emulated {
+		// Calibrating the clock against an emulated timer goes wrong on a busy host.
+		arguments += fmt.Sprintf(" mitigations=off init_on_alloc=0 tsc=reliable tsc_early_khz=%d", cycleRateKHz())
+	}
+	m, err := v.start(config, "on", []*os.File{scratch},
+		"-kernel", config.Kernel, "-initrd", config.Initrd, "-append", arguments+" ROLLFARM_VM=serial")
+	if err != nil {
+		return nil, err
+	}
+	m.statePath = filepath.Join(config.Dir, vm.StateFile)
+	return m, nil
+}
+
+// Restore maps the memory file privately, so forks share the pages that they do not write.
+func (v *vmm) Restore(ctx context.Context, config vm.Config) (vm.Instance, error) {
+	scratch, err := v.host.TempFile()
+	if err != nil {
+		return nil, err
+	}
+	defer host.CloseFiles(scratch)
+	if err := host.CopySparse(scratch, filepath.Join(config.Dir, vm.ScratchFile)); err != nil {
+		return nil, err
+	}
+	state, err := os.Open(filepath.Join(config.Dir, vm.StateFile))
+	if err != nil {
+		return nil, err
+	}
+	defer host.CloseFiles(state)
+	m, err := v.start(config, "off", []*os.File{scratch, state}, "-incoming", "defer")
+	if err != nil {
+		return nil, err
+	}
+	if err := m.monitor.restore(ctx, stateFD); err != nil {
+		return nil, m.Explain(errors.Join(err, m.Destroy()))
+	}
+	return m, nil
+}
+
+func (v *vmm) start(config vm.Config, share string, files []*os.File, more ...string) (*machine, error) {
+	stream, guestEnd, err := host.SocketPair()
+	if err != nil {
+		return nil, err
+	}
+	control, monitorEnd, err := host.SocketPair()
+	defer host.CloseFiles(guestEnd, monitorEnd)
+	if err != nil {
+		host.CloseFiles(stream)
+		return nil, err
+	}
+	cmd := exec.Command(program, append(v.arguments(config, share), more...)...)
+	cmd.ExtraFiles = append([]*os.File{guestEnd, monitorEnd}, files...)
+	process, err := v.host.Start(cmd)
+	if err != nil {
+		host.CloseFiles(stream, control)
+		return nil, err
+	}
+	return &machine{Process: process, host: v.host, stream: stream, monitor: newMonitor(control)}, nil
+}
+
+func (v *vmm) arguments(config vm.Config, share string) []string {
+	accelerator, cpu := "kvm", "host"
+	if v.emulated {
+		// Five-level paging and byte-wise string copies are slow to emulate.
+		accelerator, cpu = "tcg,tb-size=64", "max,la57=off,erms=off,fsrm=off,svm=off"
+	}
+	scratch := "if=none,id=scratch,format=raw,cache=unsafe,werror=report,file.locking=off,file=/proc/self/fd/" + scratchFD
+	if config.DiskRate > 0 {
+		scratch += fmt.Sprintf(",throttling.bps-read=%d,throttling.bps-write=%[1]d", config.DiskRate)
+	}
+	quote := strings.NewReplacer(",", ",,").Replace
+	return []string{
+		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
+		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny",
+		"-machine", "microvm,acpi=on,rtc=on,x-option-roms=on,memory-backend=ram",
+		"-accel", accelerator, "-cpu", cpu, "-smp", strconv.Itoa(config.CPUs), "-m", fmt.Sprintf("%dM", config.Memory>>20),
+		"-object", fmt.Sprintf("memory-backend-file,id=ram,merge=off,size=%d,share=%s,mem-path=%s", config.Memory, share, quote(filepath.Join(config.Dir, vm.MemoryFile))),
+		"-drive", "if=none,id=image,format=raw,readonly=on,file.locking=off,file=" + quote(config.Image),
+		"-device", "virtio-blk-device,drive=image",
+		"-drive", scratch, "-device", "virtio-blk-device,drive=scratch",
+		"-chardev", "socket,id=agent,fd=" + streamFD,
+		"-device", "virtio-serial-device,max_ports=2", "-device", "virtserialport,chardev=agent,name=agent",
+		"-chardev", "socket,id=monitor,fd=" + monitorFD, "-mon", "chardev=monitor,mode=control",
+		"-chardev", "file,id=console,path=/dev/stdout", "-serial", "chardev:console",
+	}
+}
+
+// machine is one QEMU process.
+type machine struct {
+	*host.Process
+	host      *host.Host
+	stream    *os.File
+	monitor   *monitor
+	statePath string
+}
+
+func (m *machine) Stream() io.ReadWriteCloser { return m.stream }
+
+func (m *machine) Save(ctx context.Context) error {
+	state, err := os.Create(m.statePath)
+	if err != nil {
+		return err
+	}
+	defer host.CloseFiles(state)
+	return m.monitor.save(ctx, state)
+}
+
+func (m *machine) Fault(broken bool) error {
+	if broken {
+		if err := m.Disturbed(); err != nil {
+			return err
+		}
+		if m.monitor.signalled(time.Second) { // QEMU catches SIGTERM and exits with 0
+			return errors.New("QEMU was told to stop from outside")
+		}
+	}
+	return m.host.DiskFull()
+}
+
+func (m *machine) Destroy() error {
+	m.Kill()
+	host.CloseFiles(m.stream, m.monitor.socket)
+	return nil
+}

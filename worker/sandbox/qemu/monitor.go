@@ -1,0 +1,93 @@
+package qemu
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// opening leaves guest memory out of the migration stream: it is in its own file already.
+const opening = `{"execute":"qmp_capabilities"}
+{"execute":"migrate-set-capabilities","arguments":{"capabilities":[{"capability":"x-ignore-shared","state":true},{"capability":"events","state":true}]}}
+`
+
+// monitor speaks QMP. It sends commands without waiting for each answer, since this is the fork path.
+type monitor struct {
+	socket  *os.File
+	replies *json.Decoder
+
+	mu       sync.Mutex
+	shutdown string
+}
+
+type reply struct {
+	Event string
+	Data  struct{ Status, Reason string }
+	Error *struct{ Desc string }
+}
+
+func newMonitor(socket *os.File) *monitor {
+	return &monitor{socket: socket, replies: json.NewDecoder(socket)}
+}
+
+func (m *monitor) restore(ctx context.Context, fd string) error {
+	if _, err := m.socket.WriteString(opening + `{"execute":"migrate-incoming","arguments":{"uri":"fd:` + fd + `"}}`); err != nil {
+		return err
+	}
+	return m.await(ctx, func(r reply) bool { return r.Event == "RESUME" })
+}
+
+// save migrates a running machine, so that a restored one runs at once.
+func (m *monitor) save(ctx context.Context, state *os.File) error {
+	raw, err := m.socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	commands := opening + `{"execute":"getfd","arguments":{"fdname":"state"}}{"execute":"migrate","arguments":{"uri":"fd:state"}}`
+	var sendErr error
+	err = raw.Control(func(fd uintptr) {
+		sendErr = unix.Sendmsg(int(fd), []byte(commands), unix.UnixRights(int(state.Fd())), nil, 0)
+	})
+	if err := errors.Join(err, sendErr); err != nil {
+		return err
+	}
+	return m.await(ctx, func(r reply) bool { return r.Event == "MIGRATION" && r.Data.Status == "completed" })
+}
+
+func (m *monitor) await(ctx context.Context, wanted func(reply) bool) error {
+	defer context.AfterFunc(ctx, func() { _ = m.socket.SetReadDeadline(time.Now()) })()
+	for {
+		var r reply
+		switch err := m.replies.Decode(&r); {
+		case err != nil:
+			return errors.Join(ctx.Err(), fmt.Errorf("QEMU's monitor: %w", err))
+		case r.Error != nil:
+			return errors.New("QEMU: " + r.Error.Desc)
+		case r.Event == "MIGRATION" && r.Data.Status == "failed":
+			return errors.New("QEMU could not move the machine's state")
+		case wanted(r):
+			return nil
+		}
+	}
+}
+
+// signalled reports whether QEMU shut down because of a signal on the host.
+func (m *monitor) signalled(patience time.Duration) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	if m.shutdown == "" {
+		_ = m.await(ctx, func(r reply) bool {
+			m.shutdown = r.Data.Reason
+			return r.Event == "SHUTDOWN"
+		})
+	}
+	return m.shutdown == "host-signal"
+}
