@@ -44,7 +44,7 @@ type trial func(ctx context.Context, r Request, work Work) (Grade, error)
 //
 // The first control is the untouched state. That can be deadly by design (the
 // task is to mend a hang), so next come the task's solution or else, after a
-// violent death, the state without the files that the agent is to mend, if given.
+// violent death, stripped: work without the code that the agent is to mend, or nil.
 func controlled(ctx context.Context, r Request, try trial, stripped *Work) (Grade, error) {
 	grade, err := try(ctx, r, r.Work)
 	var first, control *death

@@ -53,7 +53,8 @@ type function struct{ tasks.Score }
 func (function) GradesFiles() bool { return false }
 
 func (f function) Grade(ctx context.Context, r Request) (Grade, error) {
-	return controlled(ctx, r, f.try, nil)
+	// Tests may wait for ever on a prelude's stub; on code that does not load, they end at once.
+	return controlled(ctx, r, f.try, &Work{Completion: "\n?\n"})
 }
 
 func (f function) try(ctx context.Context, r Request, work Work) (Grade, error) {
