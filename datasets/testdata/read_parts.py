@@ -43,8 +43,7 @@ assert [json.loads(m) for m in frame["metadata"]] == [
 ]
 
 rows = duckdb.execute(
-    "select reward, stdout, patch, tests[1].message, epoch_us(started_at)"
-    " from read_parquet(?) order by rollout_id",
+    "select reward, stdout, patch, tests[1].message, epoch_us(started_at) from read_parquet(?) order by rollout_id",
     [folder + "/part-*.parquet"],
 ).fetchall()
 assert rows == [

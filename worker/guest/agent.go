@@ -45,6 +45,8 @@ func (a *agent) serve(stream io.ReadWriteCloser) error {
 		switch {
 		case hello.Prepare != nil:
 			ready, err = a.prepare(*hello.Prepare)
+		case hello.Rehearse:
+			a.rehearse()
 		case hello.Calibrate:
 			wire.Calibrate()
 		case hello.Start != nil && a.ownKernel:

@@ -60,7 +60,6 @@ func (a *agent) run(conn *wire.Conn, request wire.Exec, kill <-chan struct{}) (l
 		}
 	}
 	l.env = a.environ(l.who, request.Env)
-	// Resolved here, as text: the kernel would follow /proc's links to our own descriptors.
 	if l.dir, err = securejoin.SecureJoin("/", absolute(a.env.Workdir, request.Dir)); err != nil {
 		return last, err
 	}
@@ -150,9 +149,12 @@ func (a *agent) start(l launch) (int, <-chan ending, error) {
 	if len(l.Argv) == 0 {
 		return 0, nil, fmt.Errorf("python3: %w", errNotFound)
 	}
-	if info, err := os.Stat(l.dir); err != nil || !info.IsDir() {
-		return 0, nil, fmt.Errorf("cannot run in %s: no such directory", l.dir)
+	// Given the path, the kernel would follow /proc's links to folders that we hold open.
+	dir, err := a.root.OpenFile(relative(l.dir), os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return 0, nil, fmt.Errorf("cannot run in %s: %w", l.dir, errors.Unwrap(err))
 	}
+	defer func() { _ = dir.Close() }()
 	path, err := lookPath(l.Argv[0], l.env["PATH"], l.dir)
 	if err != nil {
 		return 0, nil, err
@@ -165,7 +167,7 @@ func (a *agent) start(l launch) (int, <-chan ending, error) {
 		}
 	}
 	sys.CgroupFD, sys.UseCgroupFD = l.tree.cgroup()
-	attr := &syscall.ProcAttr{Dir: l.dir, Env: environList(l.env), Sys: sys}
+	attr := &syscall.ProcAttr{Dir: fmt.Sprint("/proc/self/fd/", dir.Fd()), Env: environList(l.env), Sys: sys}
 	for _, fd := range l.streams.child {
 		attr.Files = append(attr.Files, uintptr(fd))
 	}

@@ -28,9 +28,6 @@ func (a *agent) prepare(env wire.Environment) (wire.Ready, error) {
 	if a.python, err = startPython(a.processes, a.environ(a.user, nil), a.env); err != nil {
 		return wire.Ready{}, err
 	}
-	a.rehearse()
-	debug.FreeOSMemory()
-	unix.Sync()
 	return a.ready(), nil
 }
 
@@ -58,7 +55,6 @@ func (a *agent) adopt(env wire.Environment) (err error) {
 	return nil
 }
 
-// rehearse runs what most rollouts run, so that its pages are in the snapshot.
 func (a *agent) rehearse() {
 	for _, request := range []wire.Exec{
 		{Argv: []string{"sh", "-c", ":"}},
@@ -70,6 +66,8 @@ func (a *agent) rehearse() {
 		}{bytes.NewReader(nil), io.Discard}
 		a.exec(wire.NewConn(silent, 0), request, nil)
 	}
+	debug.FreeOSMemory()
+	unix.Sync()
 }
 
 // assumeIdentity makes a restored kernel differ from its siblings.

@@ -53,6 +53,9 @@ func (i *Image) WriteTar(_ context.Context, w io.Writer) error {
 	return errors.Join(err, f.Close())
 }
 
+// CacheDir is the cache entry that holds the image.
+func (i *Image) CacheDir() string { return i.entry.Path }
+
 // Close lets the cache evict the image.
 func (i *Image) Close() error { return i.entry.Close() }
 

@@ -93,6 +93,10 @@ type Info struct {
 	Workdir string
 	// UID and GID are those of the environment's user.
 	UID, GID int
+	// SingleUser says that the host can map no user but root into a fork.
+	SingleUser bool
+	// FilesInMemory says that what a fork writes is held in memory.
+	FilesInMemory bool
 }
 
 // ForkOptions tune one fork.

@@ -26,14 +26,15 @@ import (
 // Home returns the tests' ROLLFARM_HOME, and sees that ROLLFARM_GUEST names a current guest program.
 func Home(t testing.TB) home.Dir {
 	t.Helper()
-	dir, err := prepareHome()
+	dir, err := PrepareHome()
 	if err != nil {
 		t.Fatal(err)
 	}
 	return dir
 }
 
-var prepareHome = sync.OnceValues(func() (home.Dir, error) {
+// PrepareHome is Home for a program that is not a test.
+var PrepareHome = sync.OnceValues(func() (home.Dir, error) {
 	cache, _ := os.UserCacheDir()
 	dir := home.Dir(cmp.Or(os.Getenv("ROLLFARM_TEST_HOME"), filepath.Join(cache, "rollfarm-test")))
 	if err := os.MkdirAll(string(dir), 0o700); err != nil || os.Getenv("ROLLFARM_GUEST") != "" {
@@ -69,6 +70,18 @@ func Host(t testing.TB) *host.Host {
 
 // RuntimeName is the runtime for tests that need only one.
 func RuntimeName() string { return cmp.Or(os.Getenv("ROLLFARM_TEST_RUNTIME"), "qemu") }
+
+// RuntimeNames are the runtimes for tests that cover each.
+func RuntimeNames() []string {
+	if only := os.Getenv("ROLLFARM_TEST_RUNTIME"); only != "" {
+		return []string{only}
+	}
+	var names []string
+	for _, runtime := range runtimes.All(nil, kernel.Source{}) {
+		names = append(names, runtime.Name)
+	}
+	return names
+}
 
 // Runtime returns the named runtime. It skips the test if that does not work
 // here, unless $ROLLFARM_TEST_RUNTIME asked for it.

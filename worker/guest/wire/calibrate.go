@@ -2,8 +2,12 @@ package wire
 
 import (
 	"math"
+	"runtime"
 	"sort"
 	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Calibrate does a fixed amount of work and returns its checksum. Host and
@@ -23,4 +27,19 @@ func Calibrate() float64 {
 		total += counts[words[0]]
 	}
 	return total
+}
+
+// TimeCalibration returns the least CPU time that Calibrate takes here, of a few tries.
+func TimeCalibration() time.Duration {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	best := time.Duration(math.MaxInt64)
+	for range 3 {
+		var start, end unix.Timespec
+		_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &start)
+		Calibrate()
+		_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &end)
+		best = min(best, time.Duration(end.Nano()-start.Nano()))
+	}
+	return best
 }

@@ -13,6 +13,8 @@ const VsockPort = 1024
 type Hello struct {
 	// Prepare warms the guest for its snapshot.
 	Prepare *Environment `json:"prepare,omitempty"`
+	// Rehearse runs what most rollouts run, so that its pages are in the snapshot.
+	Rehearse bool `json:"rehearse,omitempty"`
 	// Calibrate runs the calibration workload once.
 	Calibrate bool `json:"calibrate,omitempty"`
 	// Start turns a restored guest into a fork.

@@ -45,7 +45,7 @@ func New(h *host.Host, linux kernel.Source) *Runtime {
 // Probe implements sandbox.Runtime.
 func (r *Runtime) Probe(ctx context.Context) sandbox.Health {
 	r.probed.Do(func() {
-		r.health = sandbox.Health{Runtime: name, Isolation: tasks.IsolationMicroVM}
+		r.health = sandbox.Health{Runtime: name, Isolation: tasks.IsolationMicroVM, Emulated: vm.OuterCalibration() > 0}
 		r.health.Problem, r.health.Fix = r.probe(ctx)
 		if r.health.Problem == "" && r.vmm.jailer == "" {
 			r.health.Notes = []string{"not root, so VMMs run without the jailer and cgroups (seccomp stays on)"}

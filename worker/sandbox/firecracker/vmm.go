@@ -30,7 +30,7 @@ type vmm struct {
 }
 
 func (v *vmm) Describe(context.Context) vm.Traits {
-	return vm.Traits{Name: name, Version: v.version, Modules: []string{"vmw_vsock_virtio_transport"}}
+	return vm.Traits{Name: name, Version: v.version, Emulated: vm.OuterCalibration() > 0, Modules: []string{"vmw_vsock_virtio_transport"}}
 }
 
 // Each SDK call below is given our context, in place of the SDK's own half-second timeout.
@@ -57,7 +57,7 @@ func (m *machine) configure(ctx context.Context, config vm.Config) error {
 		return err
 	}
 	_, err = m.api.PutGuestBootSource(ctx,
-		&models.BootSource{KernelImagePath: new(kernelName), InitrdPath: initrdName, BootArgs: vm.KernelArguments + " ROLLFARM_VM=vsock"},
+		&models.BootSource{KernelImagePath: new(kernelName), InitrdPath: initrdName, BootArgs: vm.KernelArguments + " reboot=k ROLLFARM_VM=vsock"},
 		func(p *ops.PutGuestBootSourceParams) { p.SetContext(ctx) })
 	if err != nil {
 		return err

@@ -41,7 +41,7 @@ func (v *vmm) Boot(ctx context.Context, config vm.Config) (vm.Template, error) {
 		return nil, err
 	}
 	defer host.CloseFiles(scratch)
-	arguments := vm.KernelArguments
+	arguments := vm.KernelArguments + " reboot=t" // a panic must end QEMU, and there is no keyboard to reset by
 	if v.emulated {
 		// Calibrating the clock against an emulated timer goes wrong on a busy host.
 		arguments += fmt.Sprintf(" mitigations=off init_on_alloc=0 tsc=reliable tsc_early_khz=%d", cycleRateKHz())

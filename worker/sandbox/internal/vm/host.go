@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,7 +22,7 @@ import (
 )
 
 // KernelArguments are those that every guest gets.
-const KernelArguments = "console=ttyS0 quiet loglevel=1 reboot=k panic=-1 pci=off i8042.noaux i8042.nokbd i8042.nomux " +
+const KernelArguments = "console=ttyS0 quiet loglevel=1 panic=-1 pci=off i8042.noaux i8042.nokbd i8042.nomux " +
 	"nowatchdog audit=0 apparmor=0 cryptomgr.notests transparent_hugepage=never random.trust_cpu=on no_timer_check"
 
 var cpuInfo = sync.OnceValue(func() map[string]string {
@@ -74,28 +75,24 @@ func KVMProblem() (problem, fix string) {
 	return "", ""
 }
 
+// OuterCalibration is set when this host is itself emulated, as the lab is. It
+// is the time that the calibration workload takes on the real machine beneath.
+func OuterCalibration() time.Duration {
+	native, _ := time.ParseDuration(os.Getenv("ROLLFARM_OUTER_CALIBRATION"))
+	return native
+}
+
 // measureScale finds how much slower the guest computes. Both sides are timed
 // in host CPU time, which load does not stretch, and by their best of a few.
 func measureScale(ctx context.Context, machine Instance) (float64, error) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	threadCPU := func() time.Duration {
-		var now unix.Timespec
-		_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &now)
-		return time.Duration(now.Nano())
-	}
-	native, emulated := time.Duration(math.MaxInt64), time.Duration(math.MaxInt64)
-	for range 3 {
-		start := threadCPU()
-		wire.Calibrate()
-		native = min(native, threadCPU()-start)
-
-		start, _ = machine.CPU()
+	emulated := time.Duration(math.MaxInt64)
+	for range 2 {
+		start, _ := machine.CPU()
 		if _, err := remote.Greet(ctx, machine.Stream(), wire.Hello{Calibrate: true}); err != nil {
 			return 0, fmt.Errorf("measure the cost of emulation: %w", err)
 		}
 		end, _ := machine.CPU()
 		emulated = min(emulated, end-start)
 	}
-	return max(1, math.Ceil(float64(emulated)/float64(native))), nil
+	return max(1, math.Ceil(float64(emulated)/float64(cmp.Or(OuterCalibration(), wire.TimeCalibration())))), nil
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/rollfarm/rollfarm/internal/cache"
+	"github.com/rollfarm/rollfarm/worker/guest/wire"
 	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/kernel"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
@@ -133,6 +134,9 @@ func (r *Runtime) build(ctx context.Context, dir string, config Config, linux *k
 	}
 	if r.VMM.Describe(ctx).Emulated {
 		info.CPUScale, err = measureScale(ctx, machine)
+	}
+	if err == nil {
+		_, err = remote.Greet(ctx, machine.Stream(), wire.Hello{Rehearse: true})
 	}
 	if err == nil {
 		err = machine.Save(ctx)

@@ -1,0 +1,12 @@
+version: "2"
+run:
+  timeout: 15m
+linters:
+  default: standard
+  enable:
+    - nolintlint
+    - unconvert
+    - wastedassign
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,58 @@
+# Static programs: the guest must run in any image, and the lab has no C library to offer.
+export CGO_ENABLED = 0
+
+GOLANGCI_LINT_VERSION = v2.15.0
+GOLANGCI_LINT = .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)
+VENV = .tools/venv
+PYTHON_SOURCE = $(shell git ls-files '*.py' | grep -v -e _test.py -e testdata/ -e examples/)
+# Concurrent packages that do not link the Temporal server, which is slow to build twice.
+RACE = ./internal/... ./worker/host/... ./worker/sandbox/internal/... ./worker/sandbox/runtimes/...
+
+.PHONY: build demo test test-firecracker lint bench host dev clean
+
+build:
+	go build -ldflags='-s -w' -o bin/ ./cmd/...
+
+demo: host build
+	rm -rf out/demo
+	bin/rollfarm run examples/demo/job.yaml --out out/demo --allow-emulation
+
+test: dev build
+	go test -timeout 25m ./...
+	CGO_ENABLED=1 go test -race $(RACE)
+
+test-firecracker: host build
+	go test -c -o bin/ ./worker/sandbox/firecracker ./e2e
+	go run ./deploy/lab 'bin/firecracker.test -test.v -test.timeout 2h; cd e2e; ../bin/e2e.test -test.v -test.timeout 2h'
+
+lint: dev $(GOLANGCI_LINT)
+	@unformatted=$$(gofmt -l $$(git ls-files '*.go')); test -z "$$unformatted" || { echo "Not formatted: $$unformatted"; exit 1; }
+	go vet ./...
+	$(GOLANGCI_LINT) run
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy $(PYTHON_SOURCE)
+
+bench: export ROLLFARM_GUEST = $(CURDIR)/bin/rollfarm-guest
+bench: host build
+	go run ./bench/fork
+
+host:
+	deploy/install-packages
+	deploy/install-firecracker --if-useful || echo "Going on without Firecracker."
+
+dev: $(VENV)/installed
+	deploy/install-packages --dev
+
+$(VENV)/installed: deploy/dev-requirements.txt
+	deploy/install-packages --dev
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet -r $<
+	touch $@
+
+$(GOLANGCI_LINT):
+	GOBIN=$(CURDIR)/.tools go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	mv .tools/golangci-lint $@
+
+clean:
+	rm -rf bin out .tools

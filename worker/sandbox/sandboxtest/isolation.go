@@ -1,0 +1,168 @@
+package sandboxtest
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/worker/workertest"
+)
+
+// identity is invariant 5.
+func (s *suite) identity(t *testing.T) {
+	draw := func(seed int64) (seeded, fresh []string) {
+		b := s.fork(t)
+		defer func() { must(t, b.Destroy()) }()
+		command := python("import os, random, uuid; print(random.random(), hash('text'), os.urandom(8).hex(), uuid.uuid4())")
+		command.Python.Seed = seed
+		values := strings.Fields(b.output(command))
+		return values[:2], values[2:]
+	}
+	forks := 50
+	if s.snapshot.Info().Emulated || testing.Short() {
+		forks = 8
+	}
+	first, fresh := draw(0)
+	seen := map[string]bool{fresh[0]: true, fresh[1]: true}
+	for seed := range int64(forks) {
+		seeded, fresh := draw(seed)
+		equal(t, seeded[0] == first[0], seed == 0)
+		equal(t, seeded[1], first[1])
+		for _, value := range append(fresh, seeded[0]) {
+			if seen[value] {
+				t.Fatalf("two forks drew %s", value)
+			}
+			seen[value] = true
+		}
+	}
+
+	// By now the snapshot is well over a second old.
+	before := time.Now()
+	b := s.fork(t)
+	forkTook := time.Since(before)
+	before = time.Now()
+	nanos, err := strconv.ParseInt(b.output(process.Command{Argv: []string{"date", "+%s%N"}}), 10, 64)
+	must(t, err)
+	if at := time.Unix(0, nanos); at.Before(before.Add(-max(time.Second, forkTook))) || at.After(time.Now().Add(time.Second)) {
+		t.Errorf("the fork's clock read %v at %v", at, before)
+	}
+}
+
+func (s *suite) isolation(t *testing.T) {
+	secret := filepath.Join(t.TempDir(), "host-secret")
+	must(t, os.WriteFile(secret, nil, 0o644))
+	t.Setenv("HOST_SECRET", "1")
+	server, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer func() { _ = server.Close() }()
+
+	litter := shell(`touch /tmp/litter /dev/shm/litter /dev/litter litter; echo litter >>/etc/passwd; ipcmk -Q >/dev/null; (setsid sleep 600 &)`)
+	litter.KeepBackground = true
+	earlier, neighbour := s.fork(t), s.fork(t)
+	earlier.expect(litter, "")
+	must(t, earlier.Destroy())
+	neighbour.expect(litter, "")
+	_, err = neighbour.Listen(t.Context(), 8080)
+	must(t, err)
+
+	b := s.fork(t)
+	b.expect(shell(fmt.Sprintf(`ls -d /tmp/litter /dev/shm/litter /dev/litter litter %s %s /dev/vd* /dev/kvm /dev/mem /proc/1/root%[1]s 2>/dev/null
+		grep litter /etc/passwd; env | grep HOST_SECRET; ipcs -q 2>/dev/null | grep 0x; true`, secret, workertest.Home(t))), "")
+	b.expect(shell(sleepers), "0")
+	b.expect(python(fmt.Sprintf(`
+import socket
+print([socket.socket().connect_ex(("127.0.0.1", port)) != 0 for port in (%d, 8080)])
+print([line.split(":")[0].strip() for line in open("/proc/net/dev") if ":" in line])`, server.Addr().(*net.TCPAddr).Port)),
+		"[True, True]\n['lo']")
+
+	// Root, warm or cold, has no power over the sandbox itself.
+	const powers = `
+import ctypes, os
+def allowed(act):
+    try:
+        return act() != -1
+    except OSError:
+        return False
+libc = ctypes.CDLL(None)
+print([allowed(act) for act in (
+    lambda: libc.mount(b"tmpfs", b"/mnt", b"tmpfs", 0, None),
+    lambda: os.mknod("/tmp/disk", 0o60600, os.makedev(254, 0)),
+    lambda: libc.ptrace(16, 1, 0, 0),
+    lambda: os.open("/proc/sys/kernel/core_pattern", os.O_WRONLY),
+)])`
+	b.expect(python(powers), "[False, False, False, False]")
+	b.expect(process.Command{Argv: []string{"python3", "-c", powers}}, "[False, False, False, False]")
+}
+
+// blame is invariant 2: what a sandbox does to itself is told from what is done to it.
+func (s *suite) blame(t *testing.T) {
+	if s.runtime == "qemu" || s.runtime == "firecracker" {
+		if _, err := s.fork(t).Exec(t.Context(), shell("echo c >/proc/sysrq-trigger")); !errors.Is(err, process.ErrBroken) {
+			t.Errorf("a guest's panic gave %v", err)
+		}
+	}
+	signals := []syscall.Signal{syscall.SIGKILL}
+	if s.runtime == "qemu" {
+		signals = append(signals, syscall.SIGTERM)
+	}
+	for _, signal := range signals {
+		before := workertest.Descendants(os.Getpid())
+		b := s.fork(t)
+		command := shell("echo running; sleep 600")
+		command.Stdout = writerFunc(func() {
+			for _, pid := range workertest.Descendants(os.Getpid()) {
+				if !slices.Contains(before, pid) {
+					_ = syscall.Kill(pid, signal)
+				}
+			}
+		})
+		if _, err := b.Exec(t.Context(), command); err == nil || errors.Is(err, process.ErrBroken) {
+			t.Errorf("%v from outside gave %v, and should be the farm's fault", signal, err)
+		}
+		must(t, b.Destroy())
+	}
+}
+
+// destroy is invariant 6.
+func (s *suite) destroy(t *testing.T) {
+	must(t, s.fork(t).Destroy()) // what is made once for all forks is now there
+	before := s.footprint(t)
+	b := s.fork(t)
+	if s.footprint(t) == before {
+		t.Fatal("a running sandbox leaves no trace, so this test would see no leak")
+	}
+	ended := make(chan error, 1)
+	command := shell(escape + "sleep 600")
+	command.Stdout = writerFunc(func() { go func() { ended <- b.Destroy() }() })
+	if _, err := b.Exec(t.Context(), command); err == nil || errors.Is(err, process.ErrBroken) {
+		t.Errorf("a command in a destroyed sandbox gave %v", err)
+	}
+	must(t, <-ended)
+	equal(t, s.footprint(t), before)
+}
+
+// footprint lists our processes, files, cgroups and mounts.
+func (s *suite) footprint(t *testing.T) string {
+	found := fmt.Sprintln(workertest.Descendants(os.Getpid()))
+	roots, _ := filepath.Glob("/sys/fs/cgroup/*/rollfarm-" + filepath.Base(s.host.RunDir))
+	for _, root := range append(roots, s.host.Cgroups().Unified, s.host.RunDir) {
+		_ = filepath.WalkDir(root, func(path string, entry os.DirEntry, err error) error {
+			if err == nil && path != root && entry.Name() != "cgroups" && (entry.IsDir() || root == s.host.RunDir) {
+				found += path + "\n"
+			}
+			return nil
+		})
+	}
+	mounts, err := os.ReadFile("/proc/self/mounts")
+	must(t, err)
+	return found + fmt.Sprint(strings.Count(string(mounts), s.host.RunDir), " mounts")
+}
