@@ -27,6 +27,9 @@ type Environment struct {
 	Isolation Isolation         `json:"isolation"`
 	Limits    Limits            `json:"limits"`
 	Network   Network           `json:"network,omitzero"`
+	// Harness is the agent's image, to be placed at /agent. A worker sets it
+	// for the agent's fork alone.
+	Harness *Image `json:"harness,omitempty"`
 }
 
 // Image names a root filesystem. At most one source is set; none means the

@@ -11,20 +11,20 @@ import sys
 _SCRIPT_PATH = sys.path[:1] if sys.path[:1] == [""] else []
 del sys.path[: len(_SCRIPT_PATH)]
 
-import _signal  # type: ignore[import-not-found]  # noqa: E402
-import array  # noqa: E402
-import atexit  # noqa: E402
-import ctypes  # noqa: E402
-import gc  # noqa: E402
-import importlib  # noqa: E402
-import json  # noqa: E402
-import os  # noqa: E402
-import random  # noqa: E402
-import runpy  # noqa: E402
-import select  # noqa: E402
-import socket  # noqa: E402
-import types  # noqa: E402
-from typing import Any, Dict, List, NoReturn, Optional, Tuple  # noqa: E402
+import _signal  # type: ignore[import-not-found]
+import array
+import atexit
+import ctypes
+import gc
+import importlib
+import json
+import os
+import random
+import runpy
+import select
+import socket
+import types
+from typing import Any, Dict, List, NoReturn, Optional, Tuple
 
 Request = Dict[str, Any]
 
@@ -81,11 +81,11 @@ def serve(agent: socket.socket) -> Tuple[Request, List[int]]:
     _signal.set_wakeup_fd(wake_write)
     agent.sendall(b"serving %d\n" % os.getpid())
     while True:
-        readable = select.select([agent, wake_read], [], [])[0]
+        readable = select.select([agent.fileno(), wake_read], [], [])[0]
         if wake_read in readable:
             os.read(wake_read, 4096)
             report_endings(agent)
-        if agent not in readable:
+        if agent.fileno() not in readable:
             continue
         request, fds = receive(agent)
         if "enter" in request:
