@@ -13,6 +13,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,6 +33,9 @@ type Cache struct {
 	Remove func(path string) error
 	// Built, if set, is called after each new entry, while that entry is held.
 	Built func()
+
+	evicting sync.Mutex
+	measured map[string]measured
 }
 
 // Entry is a held folder. Its content must not be changed.
@@ -41,7 +45,11 @@ type Entry struct {
 }
 
 // Close lets the entry be evicted.
-func (e *Entry) Close() error { return e.hold.Close() }
+func (e *Entry) Close() error {
+	now := time.Now()
+	_ = os.Chtimes(e.Path, now, now) // it was in use until now
+	return e.hold.Close()
+}
 
 // Digest identifies inputs by their JSON, as 64 hex digits.
 func Digest(inputs ...any) string {

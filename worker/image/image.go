@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/rollfarm/rollfarm/internal/blob"
 	"github.com/rollfarm/rollfarm/internal/cache"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/host"
@@ -60,7 +61,21 @@ func (i *Image) CacheDir() string { return i.entry.Path }
 func (i *Image) Close() error { return i.entry.Close() }
 
 // Store builds images and keeps them in the host's cache.
-type Store struct{ Host *host.Host }
+// Debian images need only Host.
+type Store struct {
+	Host *host.Host
+	// Blobs holds archives, directories and build contexts.
+	Blobs blob.Source
+	// Runtime runs RUN and setup.
+	Runtime sandbox.Runtime
+	// Network is for those commands. Nil means that they have none.
+	Network Network
+	// PinDir, if set, keeps what each tag meant, so that a resumed job runs the same bytes.
+	PinDir string
+}
+
+// Network gives a build's sandbox its proxy, until stop is called. Commands find it through env.
+type Network func(ctx context.Context, box sandbox.Sandbox) (env map[string]string, stop func(), err error)
 
 // Open returns the image that source names, building it on first use.
 func (s *Store) Open(ctx context.Context, source tasks.Image) (*Image, error) {

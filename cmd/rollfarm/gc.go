@@ -1,0 +1,149 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/rollfarm/rollfarm/internal/cache"
+	"github.com/rollfarm/rollfarm/internal/home"
+	machine "github.com/rollfarm/rollfarm/worker/host"
+)
+
+type gcReport struct {
+	Cache cache.Usage `json:"cache"`
+	Blobs cache.Usage `json:"blobs"`
+}
+
+func newGCCommand() *cobra.Command {
+	var keep sizeFlag
+	var all, asJSON bool
+	cmd := &cobra.Command{
+		Use:   "gc",
+		Short: "Free the disk of images, snapshots and job files that are not in use",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if all && keep.given {
+				return usagef("give either --keep or --all")
+			}
+			blobAge := 7 * 24 * time.Hour
+			if all {
+				keep, blobAge = sizeFlag{given: true}, 0
+			}
+			dir, err := home.Open()
+			if err != nil {
+				return err
+			}
+			m, err := machine.Open(dir, func(line string) { cmd.PrintErrln(line) })
+			if err != nil {
+				return err
+			}
+			var report gcReport
+			var cacheErr, blobErr error
+			report.Cache, cacheErr = evict(m, keep)
+			report.Blobs, blobErr = clearBlobs(dir, blobAge)
+			return errors.Join(cacheErr, blobErr, m.Close(), report.print(cmd.OutOrStdout(), asJSON))
+		},
+	}
+	cmd.Flags().Var(&keep, "keep", "keep `SIZE` of the most recently used (default: "+defaultBudgetHelp+")")
+	cmd.Flags().BoolVar(&all, "all", false, "remove all that is not in use")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print what was done as JSON")
+	return cmd
+}
+
+func evict(m *machine.Host, budget sizeFlag) (cache.Usage, error) {
+	if budget.given {
+		return m.Cache.Evict(budget.bytes)
+	}
+	before, err := m.Cache.Evict(math.MaxInt64)
+	if err != nil {
+		return before, err
+	}
+	usage, err := m.Cache.Evict(defaultBudget(m.Cache.Dir, before.Size))
+	usage.Removed += before.Removed
+	usage.Freed += before.Freed
+	return usage, err
+}
+
+// clearBlobs removes the old ones, unless a job is running: each run stores what it needs again.
+func clearBlobs(dir home.Dir, age time.Duration) (usage cache.Usage, err error) {
+	unlock, err := claimBlobs(dir)
+	if err != nil {
+		return usage, err
+	}
+	if unlock != nil {
+		defer unlock()
+	}
+	files, err := os.ReadDir(string(dir.Blobs()))
+	for _, file := range files {
+		info, gone := file.Info()
+		if gone != nil {
+			continue
+		}
+		if old := time.Since(info.ModTime()) >= age; old && unlock == nil {
+			usage.Held++
+		} else if old {
+			failure := os.Remove(filepath.Join(string(dir.Blobs()), file.Name()))
+			if err = errors.Join(err, failure); failure == nil {
+				usage.Removed++
+				usage.Freed += info.Size()
+				continue
+			}
+		}
+		usage.Kept++
+		usage.Size += info.Size()
+	}
+	return usage, err
+}
+
+// holdBlobs keeps gc away from the blobs until release is called. Call it before compiling a job.
+func holdBlobs(dir home.Dir) (release func(), err error) { return lockBlobs(dir, unix.LOCK_SH) }
+
+// claimBlobs returns nil while anyone holds the blobs.
+func claimBlobs(dir home.Dir) (release func(), err error) {
+	if release, err = lockBlobs(dir, unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, nil
+	}
+	return release, err
+}
+
+func lockBlobs(dir home.Dir, how int) (release func(), err error) {
+	if err := os.MkdirAll(string(dir.Blobs()), 0o700); err != nil {
+		return nil, err
+	}
+	f, err := os.Open(string(dir.Blobs()))
+	if err != nil {
+		return nil, err
+	}
+	for err = unix.EINTR; err == unix.EINTR; {
+		err = unix.Flock(int(f.Fd()), how)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("lock %s: %w", f.Name(), err), f.Close())
+	}
+	return func() { _ = f.Close() }, nil
+}
+
+func (r gcReport) print(w io.Writer, asJSON bool) error {
+	if asJSON {
+		return json.NewEncoder(w).Encode(r)
+	}
+	line := func(u cache.Usage) string {
+		text := fmt.Sprintf("removed %d (%s), kept %d (%s)", u.Removed, humanize.IBytes(uint64(u.Freed)), u.Kept, humanize.IBytes(uint64(u.Size)))
+		if u.Held > 0 {
+			text += fmt.Sprintf("; %d stay because a job is running", u.Held)
+		}
+		return text
+	}
+	_, err := fmt.Fprintf(w, "images and snapshots  %s\njob files             %s\n", line(r.Cache), line(r.Blobs))
+	return err
+}

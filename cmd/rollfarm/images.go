@@ -1,0 +1,83 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/rollfarm/rollfarm/internal/home"
+	machine "github.com/rollfarm/rollfarm/worker/host"
+	"github.com/rollfarm/rollfarm/worker/image"
+	"github.com/rollfarm/rollfarm/worker/sandbox"
+)
+
+const defaultBudgetHelp = "half of the room that its disk has for it, and at most 100GiB"
+
+// imageFlags say how this machine keeps images and snapshots.
+type imageFlags struct{ cacheSize sizeFlag }
+
+func (f *imageFlags) register(cmd *cobra.Command) {
+	cmd.Flags().Var(&f.cacheSize, "cache-size", "keep the cache of images and snapshots under `SIZE` (default: "+defaultBudgetHelp+")")
+}
+
+// open returns the job's store of images, and keeps the host's cache under the budget.
+func (f *imageFlags) open(m *machine.Host, dir home.Dir, stateDir string, runtime sandbox.Runtime, network image.Network) (*image.Store, error) {
+	var warned sync.Once
+	m.Cache.Built = func() {
+		if _, err := evict(m, f.cacheSize); err != nil {
+			warned.Do(func() { m.Notice("warning: trim the cache: " + err.Error()) })
+		}
+	}
+	store := &image.Store{Host: m, Blobs: dir.Blobs(), Runtime: runtime, Network: network}
+	if stateDir != "" {
+		store.PinDir = filepath.Join(stateDir, "pins")
+	}
+	return store, nil
+}
+
+// defaultBudget leaves room for sandboxes' own files, on a disk that others share.
+func defaultBudget(dir string, used int64) int64 {
+	const most = 100 << 30
+	var disk unix.Statfs_t
+	if unix.Statfs(dir, &disk) != nil {
+		return most
+	}
+	return min(most, (int64(disk.Bavail)*disk.Bsize+used)/2)
+}
+
+// sizeFlag is a number of bytes, spelled as in a job file.
+type sizeFlag struct {
+	bytes int64
+	given bool
+}
+
+var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?$`)
+
+func (s *sizeFlag) Set(text string) error {
+	match := sizePattern.FindStringSubmatch(strings.ToLower(text))
+	if match == nil {
+		return errors.New("write a size such as 500MiB or 20GiB")
+	}
+	number, _ := strconv.ParseFloat(match[1], 64)
+	if match[2] != "" {
+		number *= float64(int64(1024) << (10 * strings.Index("kmgt", match[2])))
+	}
+	s.bytes, s.given = int64(min(number, 1<<62)), true
+	return nil
+}
+
+func (s *sizeFlag) String() string {
+	if !s.given {
+		return ""
+	}
+	return fmt.Sprint(s.bytes)
+}
+
+func (*sizeFlag) Type() string { return "size" }
