@@ -1,10 +1,9 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"maps"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -15,13 +14,11 @@ import (
 	"github.com/rollfarm/rollfarm/worker/sandbox"
 )
 
-const (
-	// defaultWorkdir stands in for an image's "/" too: changes are carried to
-	// the grader from the workdir, and from "/" they would include its tools.
-	defaultWorkdir = "/workspace"
-	// idleSnapshots stay open between rollouts; the rest are left to the disk cache.
-	idleSnapshots = 8
-)
+// idleSnapshots stay open between rollouts; the rest are left to the disk cache.
+const idleSnapshots = 8
+
+// buildsAtOnce leaves a job of hundreds of environments room to run its rollouts.
+var buildsAtOnce = min(max(runtime.NumCPU()/2, 3), 8)
 
 // SnapshotPool builds each environment's snapshot when it is first needed, once.
 type SnapshotPool struct {
@@ -31,6 +28,7 @@ type SnapshotPool struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	builds sync.WaitGroup
+	turns  chan struct{}
 
 	mu      sync.Mutex
 	entries map[string]*pooled
@@ -48,7 +46,10 @@ type pooled struct {
 // NewSnapshotPool returns an empty pool.
 func NewSnapshotPool(runtime sandbox.Runtime, images *image.Store) *SnapshotPool {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &SnapshotPool{runtime: runtime, images: images, ctx: ctx, cancel: cancel, entries: map[string]*pooled{}}
+	return &SnapshotPool{
+		runtime: runtime, images: images, ctx: ctx, cancel: cancel,
+		turns: make(chan struct{}, buildsAtOnce), entries: map[string]*pooled{},
+	}
 }
 
 // Acquire implements Snapshots. A *sandbox.BuildError is remembered; after any
@@ -109,7 +110,13 @@ func (p *SnapshotPool) release(entry *pooled) {
 }
 
 func (p *SnapshotPool) build(env tasks.Environment) (sandbox.Snapshot, error) {
-	root, err := p.images.Open(p.ctx, env.Image)
+	select {
+	case p.turns <- struct{}{}:
+		defer func() { <-p.turns }()
+	case <-p.ctx.Done():
+		return nil, p.ctx.Err()
+	}
+	root, err := p.images.Prepare(p.ctx, env, p.runtime)
 	if err != nil {
 		return nil, err
 	}
@@ -119,16 +126,11 @@ func (p *SnapshotPool) build(env tasks.Environment) (sandbox.Snapshot, error) {
 
 // Spec describes the snapshot of env on its image.
 func Spec(root *image.Image, env tasks.Environment) sandbox.Spec {
-	spec := sandbox.Spec{
-		Root: root, Workdir: cmp.Or(env.Workdir, root.Config.Workdir), User: cmp.Or(env.User, root.Config.User),
-		Env: map[string]string{}, Limits: env.Limits, Preload: env.Preload, Programs: scoring.Programs(),
+	config := root.Config.For(env)
+	return sandbox.Spec{
+		Root: root, Workdir: config.Workdir, User: config.User, Env: config.Env,
+		Limits: env.Limits, Preload: env.Preload, Programs: scoring.Programs(),
 	}
-	if spec.Workdir == "" || spec.Workdir == "/" && env.Workdir == "" {
-		spec.Workdir = defaultWorkdir
-	}
-	maps.Copy(spec.Env, root.Config.Env)
-	maps.Copy(spec.Env, env.Env)
-	return spec
 }
 
 // Close stops builds and closes every snapshot. Destroy their forks first.

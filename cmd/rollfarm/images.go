@@ -23,8 +23,19 @@ const defaultBudgetHelp = "half of the room that its disk has for it, and at mos
 // imageFlags say how this machine keeps images and snapshots.
 type imageFlags struct{ cacheSize sizeFlag }
 
+// register also keeps gc away from the blobs while the command runs, from before it compiles
+// its job. Call it once RunE is set.
 func (f *imageFlags) register(cmd *cobra.Command) {
 	cmd.Flags().Var(&f.cacheSize, "cache-size", "keep the cache of images and snapshots under `SIZE` (default: "+defaultBudgetHelp+")")
+	run := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if dir, err := home.Open(); err == nil { // the command explains a home that does not work
+			if release, err := holdBlobs(dir); err == nil {
+				defer release()
+			}
+		}
+		return run(cmd, args)
+	}
 }
 
 // open returns the job's store of images, and keeps the host's cache under the budget.

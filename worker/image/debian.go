@@ -2,19 +2,24 @@ package image
 
 import (
 	"cmp"
-	"context"
-	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/rollfarm/rollfarm/internal/cache"
 )
 
 const defaultSuite = "bookworm"
 
 var defaultPackages = []string{"ca-certificates", "procps", "python-is-python3", "python3", "python3-pip", "python3-pytest"}
 
-func (s *Store) debian(ctx context.Context, suite string, extra []string) (*Image, error) {
+// unsatisfiable is how apt speaks of a suite or packages that do not exist or go together.
+var unsatisfiable = regexp.MustCompile(`Unable to locate package|has no installation candidate|Couldn't find any package|` +
+	`Version '.*' for '.*' was not found|unmet dependencies|Release'?\s+404 `)
+
+func (b *build) debian(suite string, extra []string) (*stage, error) {
 	suite = cmp.Or(suite, defaultSuite)
 	packages := slices.Concat(defaultPackages, extra)
 	slices.Sort(packages)
@@ -25,15 +30,18 @@ func (s *Store) debian(ctx context.Context, suite string, extra []string) (*Imag
 		`--customize-hook=rm -f "$1"/etc/resolv.conf "$1"/etc/hostname "$1"/usr/lib/python3*/EXTERNALLY-MANAGED`,
 		"--", suite, "-",
 	}
-	return s.cached(ctx, []any{args}, func(tar io.Writer) (Config, error) {
-		s.Host.Notice("building a Debian " + suite + " image (first use only; about a minute)")
+	root, err := b.cached("image-"+cache.Digest(args), func(tar io.Writer) error {
+		b.Host.Notice("building a Debian " + suite + " image (first use only; about a minute)")
 		mode := "--mode=auto"
 		if os.Geteuid() == 0 {
 			mode = "--mode=unshare" // so that a kill leaves no mounts
 		}
-		if err := s.Host.Mmdebstrap(ctx, tar, append([]string{mode}, args...)...); err != nil {
-			return Config{}, fmt.Errorf("build the Debian image: %w", err)
+		err := b.Host.Mmdebstrap(b.ctx, tar, append([]string{mode}, args...)...)
+		if err != nil && unsatisfiable.MatchString(err.Error()) {
+			return failf("%v", err)
 		}
-		return Config{Env: map[string]string{"LANG": "C.UTF-8"}}, nil
+		return err
 	})
+	root.flat = true
+	return b.newStage(Config{Env: map[string]string{"LANG": "C.UTF-8"}}, root), during("build the Debian image", err)
 }

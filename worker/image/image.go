@@ -1,14 +1,19 @@
 // Package image turns what a job says of its image into a root filesystem.
+//
+// An image is a stack of uncompressed layers in the host's cache, which images
+// share. It is flattened only as a runtime reads it.
 package image
 
 import (
+	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
+	"fmt"
 	"io"
-	"os"
+	"maps"
+	"math"
 	"path/filepath"
+	"sync"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
 	"github.com/rollfarm/rollfarm/internal/cache"
@@ -17,10 +22,9 @@ import (
 	"github.com/rollfarm/rollfarm/worker/sandbox"
 )
 
-const (
-	tarFile      = "root.tar"
-	manifestFile = "image.json"
-)
+// defaultWorkdir stands in for an image's "/" too: changes are carried to
+// the grader from the workdir, and from "/" they would include its tools.
+const defaultWorkdir = "/workspace"
 
 // Config is what an image says about running it.
 type Config struct {
@@ -29,39 +33,83 @@ type Config struct {
 	User    string            `json:"user,omitempty"`
 }
 
+// For returns the config with an environment's own settings laid over it.
+func (c Config) For(env tasks.Environment) Config {
+	merged := Config{Env: map[string]string{}, Workdir: cmp.Or(env.Workdir, c.Workdir), User: cmp.Or(env.User, c.User)}
+	if merged.Workdir == "" || merged.Workdir == "/" && env.Workdir == "" {
+		merged.Workdir = defaultWorkdir
+	}
+	maps.Copy(merged.Env, c.Env)
+	maps.Copy(merged.Env, env.Env)
+	return merged
+}
+
 // Image is a sandbox.Root, held in the cache.
 type Image struct {
-	manifest
-	entry *cache.Entry
+	Config Config
+	stack
+	held []io.Closer
 }
 
-type manifest struct {
-	Config Config `json:"config"`
-	// Content is the digest of the tar.
-	Content string `json:"content"`
-}
-
-// Digest implements sandbox.Root.
-func (i *Image) Digest() string { return i.Content }
-
-// WriteTar implements sandbox.Root.
-func (i *Image) WriteTar(_ context.Context, w io.Writer) error {
-	f, err := os.Open(filepath.Join(i.entry.Path, tarFile))
-	if err != nil {
-		return err
+// CacheDir is the folder that holds the image's first layer: all of a Debian image.
+func (i *Image) CacheDir() string {
+	if len(i.stack) == 0 {
+		return ""
 	}
-	_, err = io.Copy(w, f)
-	return errors.Join(err, f.Close())
+	return filepath.Dir(i.stack[0].file.Name())
 }
-
-// CacheDir is the cache entry that holds the image.
-func (i *Image) CacheDir() string { return i.entry.Path }
 
 // Close lets the cache evict the image.
-func (i *Image) Close() error { return i.entry.Close() }
+func (i *Image) Close() error { return closeAll(i.held) }
 
-// Store builds images and keeps them in the host's cache.
-// Debian images need only Host.
+func closeAll(held []io.Closer) (err error) {
+	for _, closer := range held {
+		err = errors.Join(err, closer.Close())
+	}
+	return err
+}
+
+// stack is a sandbox.Root made of layers, lowest first.
+type stack []layer
+
+func (s stack) isFlat() bool { return len(s) == 1 && s[0].flat }
+
+// Digest implements sandbox.Root.
+func (s stack) Digest() string {
+	if s.isFlat() {
+		return s[0].Content
+	}
+	contents := make([]string, len(s))
+	for i, l := range s {
+		contents[i] = l.Content
+	}
+	return "sha256:" + cache.Digest(formatVersion, contents)
+}
+
+// WriteTar implements sandbox.Root.
+func (s stack) WriteTar(ctx context.Context, w io.Writer) error {
+	if s.isFlat() {
+		_, err := io.CopyBuffer(w, io.NewSectionReader(s[0].file, 0, math.MaxInt64), make([]byte, 256<<10))
+		return err
+	}
+	root := newDir(owner{})
+	if err := s.layOver(root); err != nil {
+		return err
+	}
+	return writeDiff(ctx, w, nil, root)
+}
+
+func (s stack) layOver(root *node) error {
+	for _, l := range s {
+		if err := root.apply(l.file); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Store builds images and keeps them in the host's cache. Debian images need
+// only Host. A Store resolves each tag once.
 type Store struct {
 	Host *host.Host
 	// Blobs holds archives, directories and build contexts.
@@ -72,6 +120,8 @@ type Store struct {
 	Network Network
 	// PinDir, if set, keeps what each tag meant, so that a resumed job runs the same bytes.
 	PinDir string
+
+	tags sync.Map // of *resolvedTag
 }
 
 // Network gives a build's sandbox its proxy, until stop is called. Commands find it through env.
@@ -79,32 +129,71 @@ type Network func(ctx context.Context, box sandbox.Sandbox) (env map[string]stri
 
 // Open returns the image that source names, building it on first use.
 func (s *Store) Open(ctx context.Context, source tasks.Image) (*Image, error) {
-	if source.Ref != "" || source.Archive != "" || source.Dir != "" || source.Dockerfile != "" {
-		return nil, &sandbox.BuildError{Reason: "only Debian images are supported"}
-	}
-	return s.debian(ctx, source.Debian, source.Packages)
+	return s.Prepare(ctx, tasks.Environment{Image: source}, nil)
 }
 
-// cached returns the image that inputs identify; build writes its tar on first use.
-func (s *Store) cached(ctx context.Context, inputs []any, build func(tar io.Writer) (Config, error)) (*Image, error) {
-	entry, err := s.Host.Cache.Get(ctx, "image-"+cache.Digest(inputs...), func(dir string) error {
-		f, err := os.Create(filepath.Join(dir, tarFile))
-		if err != nil {
-			return err
-		}
-		hash := sha256.New()
-		config, err := build(io.MultiWriter(f, hash))
-		if err := errors.Join(err, f.Close()); err != nil {
-			return err
-		}
-		return cache.WriteJSON(dir, manifestFile, manifest{config, "sha256:" + hex.EncodeToString(hash.Sum(nil))})
-	})
+// Prepare returns the root of an environment: its image, what its setup leaves
+// and its harness. Commands run on the store's Runtime, or else on fallback.
+func (s *Store) Prepare(ctx context.Context, env tasks.Environment, fallback sandbox.Runtime) (*Image, error) {
+	b := &build{Store: s, ctx: ctx, runtime: s.Runtime, limits: buildLimits(env.Limits)}
+	if b.runtime == nil {
+		b.runtime = fallback
+	}
+	root, err := b.open(env.Image)
+	if err == nil && len(env.Setup) > 0 {
+		err = root.setUp(env)
+	}
+	if err == nil && env.Harness != nil {
+		err = during("the agent's image", root.addHarness(*env.Harness))
+	}
 	if err != nil {
-		return nil, err
+		_ = closeAll(b.held)
+		return nil, cmp.Or(ctx.Err(), err)
 	}
-	image := &Image{entry: entry}
-	if err := entry.ReadJSON(manifestFile, &image.manifest); err != nil {
-		return nil, err
+	return &Image{Config: root.config, stack: root.stack, held: b.held}, nil
+}
+
+// build is one call of Prepare. It holds all that it has opened.
+type build struct {
+	*Store
+	ctx     context.Context
+	runtime sandbox.Runtime
+	limits  tasks.Limits
+	held    []io.Closer
+}
+
+func (b *build) open(source tasks.Image) (*stage, error) {
+	switch {
+	case source.Ref != "":
+		st, err := b.pull(source.Ref)
+		return st, during("image "+source.Ref, err)
+	case source.Archive != "":
+		st, err := b.load(source.Archive)
+		return st, during("the image's archive", err)
+	case source.Dir != "":
+		file, err := b.blob(source.Dir)
+		if err != nil {
+			return nil, err
+		}
+		st := b.newStage(Config{}, layer{manifest: manifest{Content: source.Dir}, file: file})
+		return st, during("the image's folder", st.check())
+	case source.Dockerfile != "":
+		return b.dockerfile(source)
 	}
-	return image, nil
+	return b.debian(source.Debian, source.Packages)
+}
+
+// failf is a failure that the environment's definition causes.
+func failf(format string, args ...any) error {
+	return &sandbox.BuildError{Reason: fmt.Sprintf(format, args...)}
+}
+
+// during names the step that failed. Rows show a BuildError's Reason alone, so it goes in there.
+func during(step string, err error) error {
+	if failure, ok := errors.AsType[*sandbox.BuildError](err); ok {
+		return failf("%s: %s", step, failure.Reason)
+	} else if err != nil {
+		return fmt.Errorf("%s: %w", step, err)
+	}
+	return nil
 }
