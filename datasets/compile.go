@@ -22,6 +22,8 @@ type Compiled struct {
 	// Source is the job file, byte for byte.
 	Source   []byte
 	Warnings []string
+	// Destinations are those that the job file itself allows anywhere, and no dataset.
+	Destinations []tasks.Destination
 }
 
 // Compile reads a job file and all that it names into blobs. An error holds a
@@ -58,7 +60,7 @@ func Compile(ctx context.Context, jobPath string, blobs blob.Sink) (Compiled, er
 	if err != nil {
 		return Compiled{}, err
 	}
-	return Compiled{digest, manifest, source, slices.Concat(job.Warnings(), c.warnings)}, nil
+	return Compiled{digest, manifest, source, slices.Concat(job.Warnings(), c.warnings), job.Destinations}, nil
 }
 
 // compiler's steps put faults of the input in faults, and return any other error.

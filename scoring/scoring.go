@@ -37,6 +37,8 @@ type Request struct {
 	WarmPython bool
 	// Fork starts a clean sandbox, ending the one before it. A light one writes few files.
 	Fork func(ctx context.Context, light bool) (Sandbox, error)
+	// Unreachable, if set, describes an allowed destination that the latest fork could not reach, or is empty.
+	Unreachable func() string
 	// Reference produces the work of the task's solution. It may fork too.
 	Reference func(ctx context.Context) (Work, error)
 }

@@ -59,6 +59,8 @@ func (s script) try(ctx context.Context, r Request, work Work) (Grade, error) {
 	} else if name := l.missingProgram(output); err == nil && grade.Reward == 0 && name != "" {
 		// Pipes and interpreters hide a missing program behind an ordinary failure.
 		err = &death{verdict: tasks.VerdictFailed, reason: name + " does not exist", output: output}
+	} else if err == nil && grade.Reward == 0 && r.Unreachable != nil && r.Unreachable() != "" {
+		err = &death{verdict: tasks.VerdictFailed, reason: "its download failed: " + r.Unreachable(), output: output}
 	}
 	grade.Output = withNotes(output, notes...)
 	return grade, err

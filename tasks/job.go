@@ -56,6 +56,9 @@ type Job struct {
 	Tasks   []Task
 	Dataset *Dataset
 
+	// Destinations are those that the job file itself allows anywhere, and no dataset.
+	Destinations []Destination
+
 	layers
 	overrides     layers
 	usedScoreKeys map[string]bool
@@ -108,6 +111,7 @@ func ParseJob(file string, source []byte, store Store) (*Job, error) {
 	if d.faults > 0 {
 		return nil, d.err()
 	}
+	j.Destinations = d.destinations
 	return j, nil
 }
 

@@ -73,6 +73,11 @@ type Agent struct {
 	Artifacts []string          `json:"artifacts,omitempty"`
 	WallTime  time.Duration     `json:"wall_time,omitempty"`
 	CPUTime   time.Duration     `json:"cpu_time,omitempty"` // zero: no limit
+	// Image, if set, is placed at /agent in the agent's fork.
+	Image     *Image              `json:"image,omitempty"`
+	Endpoints map[string]Endpoint `json:"endpoints,omitempty"`
+	// EndpointTime is how long one rollout may wait on its endpoints, in all.
+	EndpointTime time.Duration `json:"endpoint_time,omitempty"`
 }
 
 // Rollout is one attempt by the agent at one task.

@@ -19,6 +19,8 @@ type decoder struct {
 	store  Store
 	errors []*InputError
 	faults int // counts those that were not kept, too
+	// destinations are the entries of every network.allow that was read.
+	destinations []Destination
 }
 
 func (d *decoder) fail(at Position, format string, args ...any) {

@@ -14,6 +14,7 @@ import (
 	"github.com/rollfarm/rollfarm/scoring"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/agent"
+	"github.com/rollfarm/rollfarm/worker/egress"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
 )
 
@@ -35,6 +36,10 @@ type Runner struct {
 	Blobs     blob.Source
 	// TempDir holds the agent's changes between two forks; empty means the system's.
 	TempDir string
+	// Egress may be nil where no job has a network or an endpoint.
+	Egress *egress.Gateway
+	// Admission may be nil, which admits every rollout at once.
+	Admission *Admission
 }
 
 // Run forks, runs the agent, scores, commits, and only then destroys the last
@@ -43,11 +48,9 @@ type Runner struct {
 func (r *Runner) Run(ctx context.Context, rollout tasks.Rollout, commit func(tasks.Result) error) error {
 	row := tasks.NewResult(rollout)
 	row.StartedAt = time.Now().UTC()
-	snapshot, release, err := r.Snapshots.Acquire(ctx, rollout.Task.Environment)
+	l, err := r.begin(ctx, rollout, &row)
 	if err == nil {
-		defer release()
-		l := r.newLife(rollout, snapshot, &row)
-		defer l.forks.destroy()
+		defer l.end()
 		err = l.run(ctx)
 	}
 
@@ -66,30 +69,6 @@ func (r *Runner) Run(ctx context.Context, rollout tasks.Rollout, commit func(tas
 	}
 	makeValid(&row)
 	return commit(row)
-}
-
-// life is the state of one rollout.
-type life struct {
-	rollout tasks.Rollout
-	row     *tasks.Result
-	forks   *forks
-	site    layer.Site
-	python  bool
-	tempDir string
-}
-
-func (r *Runner) newLife(rollout tasks.Rollout, snapshot sandbox.Snapshot, row *tasks.Result) *life {
-	info := snapshot.Info()
-	row.Runtime, row.Emulated, row.CPUScale, row.Snapshot = info.Runtime, info.Emulated, info.CPUScale, info.Digest
-	return &life{
-		rollout: rollout, row: row, python: info.Python, tempDir: r.TempDir,
-		forks: &forks{snapshot: snapshot, row: row},
-		site: layer.Site{
-			Workdir: info.Workdir, UID: info.UID, GID: info.GID, Blobs: r.Blobs,
-			// Tools like make must see laid files as older than the agent's first edit.
-			ModTime: time.Now().Add(-2 * time.Second).Truncate(time.Second),
-		},
-	}
 }
 
 func (l *life) run(ctx context.Context) error {
@@ -117,8 +96,11 @@ func (l *life) run(ctx context.Context) error {
 	grade, err := scorer.Grade(ctx, scoring.Request{
 		Task: l.rollout.Task, Work: work, Seed: l.rollout.Seed, GraderSeed: l.rollout.GraderSeed,
 		Site: l.site, WarmPython: l.python,
-		Fork:      func(ctx context.Context, light bool) (scoring.Sandbox, error) { return l.forks.next(ctx, light) },
-		Reference: func(ctx context.Context) (scoring.Work, error) { return l.reference(ctx, scorer.GradesFiles()) },
+		Fork: func(ctx context.Context, light bool) (scoring.Sandbox, error) {
+			return l.forks.next(ctx, l.plain, light, egress.Grant{Allow: l.rollout.Task.Score.Network.Allow})
+		},
+		Unreachable: l.forks.unreachable,
+		Reference:   func(ctx context.Context) (scoring.Work, error) { return l.reference(ctx, scorer.GradesFiles()) },
 	})
 	if err == nil {
 		l.record(grade)
@@ -148,11 +130,8 @@ func (l *life) attempt(ctx context.Context, rollout tasks.Rollout, gradesFiles b
 		row.Completion, row.AgentStatus = plan.Completion, string(process.Exited)
 		return scoring.Work{Completion: plan.Completion}, nil
 	}
-	box, err := l.forks.next(ctx, false)
+	box, err := l.stage(ctx, rollout, plan)
 	if err != nil {
-		return scoring.Work{}, err
-	}
-	if err := scoring.Lay(ctx, box, l.site.Files(rollout.Task.Files...), l.site.Files(plan.Files...)); err != nil {
 		return scoring.Work{}, err
 	}
 
@@ -168,8 +147,20 @@ func (l *life) attempt(ctx context.Context, rollout tasks.Rollout, gradesFiles b
 	} else {
 		row.AgentStatus = scoring.Blame(err)
 	}
+	if err == nil || scoring.Blame(err) != "" {
+		if outage := l.forks.outage(ctx); outage != nil {
+			return work, &scoring.TaskError{Reason: outage.Error()}
+		}
+	}
 	if err == nil && gradesFiles {
 		work.Changes, err = l.changes(ctx, box, plan)
+	}
+	if work.Changes != nil && rollout.Agent.Image != nil {
+		for _, e := range work.Changes.Entries() {
+			if layer.Within(e.Path, "/agent") { // the harness is no part of its own work
+				work.Changes.Drop(e.Path)
+			}
+		}
 	}
 	if scoring.Blame(err) != "" {
 		err = &forfeit{err}

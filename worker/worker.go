@@ -110,7 +110,7 @@ func (w *Worker) handle(ctx context.Context, d *bus.Delivery) error {
 	committed := false
 	commit := func(row tasks.Result) error {
 		row.Worker = w.Name
-		row.QueueMS = max(0, began.Sub(d.Due).Seconds()*1000)
+		row.QueueMS += max(0, began.Sub(d.Due).Seconds()*1000)
 		if err := w.persist(ctx, func() error { return w.Bus.Commit(ctx, d.Work, row) }); err != nil {
 			return err
 		}

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"runtime"
 
 	"github.com/spf13/cobra"
 
@@ -12,7 +11,6 @@ import (
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker"
 	machine "github.com/rollfarm/rollfarm/worker/host"
-	"github.com/rollfarm/rollfarm/worker/image"
 	"github.com/rollfarm/rollfarm/worker/kernel"
 	"github.com/rollfarm/rollfarm/worker/sandbox/runtimes"
 )
@@ -22,12 +20,16 @@ type hostFlags struct {
 	runtime        string
 	allowEmulation bool
 	kernel         kernel.Source
+	images         imageFlags
+	network        networkFlags
 }
 
 func (f *hostFlags) register(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.runtime, "runtime", runtimes.Auto, "`NAME` of the sandbox runtime: auto, firecracker or qemu")
+	cmd.Flags().StringVar(&f.runtime, "runtime", runtimes.Auto, "`NAME` of the sandbox runtime: auto, firecracker, qemu, gvisor or namespace")
 	cmd.Flags().BoolVar(&f.allowEmulation, "allow-emulation", false, "let emulated QEMU count as a microVM where KVM does not work")
 	registerKernelFlags(cmd, &f.kernel)
+	f.images.register(cmd)
+	f.network.register(cmd)
 }
 
 func registerKernelFlags(cmd *cobra.Command, source *kernel.Source) {
@@ -43,7 +45,11 @@ type host struct {
 	snapshots   *worker.SnapshotPool
 }
 
-func openHost(ctx context.Context, dir home.Dir, flags hostFlags, compiled datasets.Compiled, _ string, notice func(string)) (*host, error) {
+func openHost(ctx context.Context, dir home.Dir, flags hostFlags, compiled datasets.Compiled, stateDir string, notice func(string)) (*host, error) {
+	gateway, err := flags.network.open(compiled, notice)
+	if err != nil {
+		return nil, err
+	}
 	m, err := machine.Open(dir, notice)
 	if err != nil {
 		return nil, err
@@ -52,8 +58,12 @@ func openHost(ctx context.Context, dir home.Dir, flags hostFlags, compiled datas
 	if err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
-	h := &host{machine: m, snapshots: worker.NewSnapshotPool(chosen, &image.Store{Host: m}), concurrency: 2 * runtime.NumCPU()}
-	h.runner = &worker.Runner{Snapshots: h.snapshots, Blobs: dir.Blobs(), TempDir: m.RunDir}
+	images, err := flags.images.open(m, dir, stateDir, chosen, buildNetwork(gateway))
+	if err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	h := &host{machine: m, snapshots: worker.NewSnapshotPool(chosen, images), concurrency: worker.DefaultSlots(compiled.Manifest.Agent)}
+	h.runner = &worker.Runner{Snapshots: h.snapshots, Blobs: dir.Blobs(), TempDir: m.RunDir, Egress: gateway, Admission: worker.NewAdmission()}
 	return h, nil
 }
 

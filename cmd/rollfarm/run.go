@@ -70,7 +70,7 @@ func newRunCommand(open executorOpener) *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&r.out, "out", "", "write the results to `DIR` (required)")
-	cmd.Flags().IntVar(&r.concurrency, "concurrency", 0, "run `N` rollouts at once (default: what this host has room for)")
+	cmd.Flags().IntVar(&r.concurrency, "concurrency", 0, "run up to `N` rollouts at once, as memory allows (default: 3 per core, or 64 for an agent with endpoints)")
 	cmd.Flags().BoolVar(&r.json, "json", false, "print the summary as JSON")
 	cmd.Flags().StringVar(&r.metrics, "metrics", "", "serve Prometheus metrics at `HOST:PORT` while the job runs")
 	r.host.register(cmd)

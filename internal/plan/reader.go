@@ -61,10 +61,7 @@ func (r *Reader) Rollout(ctx context.Context, digest, jobID string, index int64)
 	if c < 0 || index >= m.Rollouts {
 		return tasks.Rollout{}, fmt.Errorf("plan %s has %d rollouts, so none at index %d", digest, m.Rollouts, index)
 	}
-	chunk, err := r.chunks.get(ctx, m.Chunks[c].Blob, func() (*chunkBody, error) {
-		body := new(chunkBody)
-		return body, r.load(ctx, m.Chunks[c].Blob, body)
-	})
+	chunk, err := r.chunk(ctx, m.Chunks[c])
 	if err != nil {
 		return tasks.Rollout{}, err
 	}
@@ -85,6 +82,34 @@ func (r *Reader) Rollout(ctx context.Context, digest, jobID string, index int64)
 	}
 	rollout.GraderSeed, err = graderSeed(m.Seed, &task)
 	return rollout, err
+}
+
+// FirstRollouts maps each task's id to the index of its first rollout.
+func (r *Reader) FirstRollouts(ctx context.Context, digest string) (map[string]int64, error) {
+	m, err := r.Manifest(ctx, digest)
+	if err != nil {
+		return nil, err
+	}
+	first := map[string]int64{}
+	for _, c := range m.Chunks {
+		chunk, err := r.chunk(ctx, c)
+		if err != nil {
+			return nil, err
+		}
+		for _, row := range chunk.Rows {
+			if row.Sample == 0 && row.Task >= 0 && row.Task < len(chunk.Tasks) {
+				first[chunk.Tasks[row.Task].ID] = row.First
+			}
+		}
+	}
+	return first, nil
+}
+
+func (r *Reader) chunk(ctx context.Context, c Chunk) (*chunkBody, error) {
+	return r.chunks.get(ctx, c.Blob, func() (*chunkBody, error) {
+		body := new(chunkBody)
+		return body, r.load(ctx, c.Blob, body)
+	})
 }
 
 func (r *Reader) load(ctx context.Context, digest string, into any) error {

@@ -58,6 +58,13 @@ func For(r tasks.Rollout, solutionRuns bool) (Plan, error) {
 	return Plan{}, fmt.Errorf("this worker knows no agent of kind %q: upgrade it", r.Agent.Kind)
 }
 
+// Shell plans an interactive shell in the agent's place, free of its limits on time and output.
+func Shell(r tasks.Rollout) Plan {
+	plan := running(r, []string{"sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"})
+	plan.Command.CPUTime, plan.Command.WallTime, plan.Command.Output = 0, 0, 0
+	return plan
+}
+
 func running(r tasks.Rollout, argv []string) Plan {
 	env := map[string]string{}
 	maps.Copy(env, r.Agent.Env)

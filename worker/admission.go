@@ -1,0 +1,146 @@
+package worker
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/rollfarm/rollfarm/tasks"
+)
+
+const (
+	// forkOverhead is what a sandbox costs beyond the peak that its commands report.
+	forkOverhead = 32 << 20
+	// rampUp is how long a new rollout may take to show in the host's figures.
+	rampUp = 4 * time.Second
+	// resample bounds how often those figures are read.
+	resample = 50 * time.Millisecond
+	// maxAppetites bounds the history of a worker that lives for months.
+	maxAppetites = 4096
+)
+
+// DefaultSlots is how many of an agent's rollouts this host should run at most.
+// Admission may let in fewer.
+func DefaultSlots(agent tasks.Agent) int {
+	cores := runtime.GOMAXPROCS(0)
+	if len(agent.Endpoints) > 0 {
+		return max(3*cores, min(64*cores, 1024)) // they mostly wait
+	}
+	return 3 * cores
+}
+
+// Admission lets rollouts start, in order, as the host's memory allows. A rollout
+// is admitted once, for all of its forks, and one is always admitted.
+type Admission struct {
+	measure func() memory
+	now     func() time.Time
+	// turn is held by the first in line, whom left wakes.
+	turn, left chan struct{}
+
+	mu       sync.Mutex
+	sample   memory
+	sampled  time.Time
+	capacity int64 // what would be available with nothing running
+	running  map[*ticket]struct{}
+	// appetites are by snapshot.
+	appetites map[string]appetite
+}
+
+type ticket struct {
+	snapshot string
+	limit    int64
+	admitted time.Time
+}
+
+// appetite is what recent rollouts have peaked at, in bytes.
+type appetite struct{ usual, high int64 }
+
+// NewAdmission returns an Admission that watches this host, and this process's cgroup.
+func NewAdmission() *Admission { return newAdmission(newMemoryGauge("/").read, time.Now) }
+
+func newAdmission(measure func() memory, now func() time.Time) *Admission {
+	return &Admission{
+		measure: measure, now: now, turn: make(chan struct{}, 1), left: make(chan struct{}, 1),
+		running: map[*ticket]struct{}{}, appetites: map[string]appetite{},
+	}
+}
+
+// admit waits for room. The caller calls leave with the rollout's peak, once its forks are gone.
+func (a *Admission) admit(ctx context.Context, snapshot string, limit int64) (leave func(peak int64), err error) {
+	select {
+	case a.turn <- struct{}{}:
+		defer func() { <-a.turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	t := &ticket{snapshot: snapshot, limit: limit}
+	for !a.enter(t) {
+		select {
+		case <-a.left:
+		case <-time.After(resample):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return func(peak int64) { a.leave(t, peak) }, nil
+}
+
+// enter admits t if it fits twice over: in what is free now, less what new forks
+// are about to take; and in the whole, should every rollout reach its usual peak.
+func (a *Admission) enter(t *ticket) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	now := a.now()
+	if now.Sub(a.sampled) >= resample {
+		a.sample, a.sampled = a.measure(), now
+		if len(a.running) == 0 || a.sample.available > a.capacity {
+			a.capacity = a.sample.available
+		}
+	}
+	need := a.appetiteOf(t)
+	soon, eventually := need.high, need.usual
+	for other := range a.running {
+		expected := a.appetiteOf(other)
+		eventually += expected.usual
+		if young := rampUp - a.sampled.Sub(other.admitted); young > 0 {
+			soon += int64(float64(expected.high) * min(1, float64(young)/float64(rampUp)))
+		}
+	}
+	spare := max(a.sample.total/20, 128<<20)
+	if len(a.running) > 0 && (soon > a.sample.available-spare || eventually > a.capacity-spare) {
+		return false
+	}
+	t.admitted, a.running[t] = now, struct{}{}
+	return true
+}
+
+// appetiteOf takes a rollout of a new snapshot to be on its way to its limit, until the host's figures say.
+func (a *Admission) appetiteOf(t *ticket) appetite {
+	seen, ok := a.appetites[t.snapshot]
+	if !ok {
+		seen.high = t.limit
+	}
+	return appetite{seen.usual + forkOverhead, seen.high + forkOverhead}
+}
+
+func (a *Admission) leave(t *ticket, peak int64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.running, t)
+	if peak = min(peak, t.limit); peak > 0 { // the guest's word, so bounded
+		seen, ok := a.appetites[t.snapshot]
+		if !ok {
+			seen.usual = peak
+			if len(a.appetites) >= maxAppetites {
+				clear(a.appetites)
+			}
+		}
+		// One glutton is forgotten over the next hundred or so.
+		a.appetites[t.snapshot] = appetite{seen.usual + (peak-seen.usual)/8, max(peak, seen.high-seen.high/32)}
+	}
+	select {
+	case a.left <- struct{}{}:
+	default:
+	}
+}
