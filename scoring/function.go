@@ -78,6 +78,7 @@ func (f function) try(ctx context.Context, r Request, work Work) (Grade, error) 
 		Python: &process.Python{Program: functionProgram, Seed: r.Seed}, User: "0",
 		Stdin: bytes.NewReader(order), Stdout: &stdout, Stderr: stderr,
 		CPUTime: f.CPUTime, WallTime: f.WallTime, Output: maxReport,
+		KeepBackground: true, // they end with the sandbox, after the result is in
 	}
 	if !r.WarmPython {
 		command.Argv = []string{"python3", "-c", functionSource() + "sys.exit(main())"}

@@ -5,7 +5,7 @@ import json
 import os
 import signal
 import sys
-from typing import Any, Dict, List
+from typing import Any, Callable, Dict, List
 
 from . import confine, scope, solution, suite
 from .proxy import Proxy, Transcript
@@ -16,12 +16,13 @@ _MAX_TESTS = 1000  # listed in a report; all of them run
 class Grading:
     """One completion's way to a verdict: passed, failed, or error if the tests are at fault."""
 
-    def __init__(self) -> None:
+    def __init__(self, leave: Callable[[int], Any]) -> None:
+        self.leave = leave
         self.transcript = Transcript()
         self.tests: List[Dict[str, str]] = []
         # The fork comes before the order is read, so its memory holds nothing of the tests.
         self.proxy = Proxy(self.finish, self.transcript)
-        self.report = os.dup(1)
+        self.report = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)
 
     def finish(self, verdict: str, reason: str) -> None:
@@ -29,14 +30,17 @@ class Grading:
         if output and not output.endswith("\n"):
             output += "\n"
         report = {"verdict": verdict, "reason": reason[:4000], "output": output, "tests": self.tests[:_MAX_TESTS]}
-        with open(self.report, "wb") as stream:
-            stream.write(json.dumps(report).encode("ascii"))
+        self.report.write(json.dumps(report).encode("ascii"))
+        self.report.flush()
         # A sandbox names the limit that was met only for a command that fails.
-        os._exit(0 if verdict == "passed" else 1)
+        self.leave(0 if verdict == "passed" else 1)
 
     def run(self) -> None:
-        with open(0, "rb", closefd=False) as stream:
-            order = json.loads(stream.read().decode("utf-8"))
+        order = json.loads(b"".join(iter(lambda: os.read(0, 1 << 16), b"")).decode("utf-8"))
+        try:
+            os.chmod(".", 0o1777)  # so that the completion can make files, but not replace any
+        except OSError:
+            pass  # a read-only workdir
         sys.stdout = sys.stderr = self.transcript
         self.proxy.program = (order["prelude"] + order["completion"] + "\n", order["seed"])
         try:
@@ -92,15 +96,11 @@ class Grading:
         return failure
 
 
-def main() -> None:
+def main(leave: Callable[[int], Any] = os._exit) -> None:
     """Never returns."""
     confine.hide()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # no exception that a test might expect
     if hasattr(sys, "set_int_max_str_digits"):
         sys.set_int_max_str_digits(0)
     sys.dont_write_bytecode = True
-    try:
-        os.chmod(".", 0o1777)  # so that the completion can make files, but not replace any
-    except OSError:
-        pass  # a read-only workdir
-    Grading().run()
+    Grading(leave).run()

@@ -27,8 +27,9 @@ type agent struct {
 	env       wire.Environment
 	user      account
 
-	mu    sync.Mutex
-	kills map[uint32]chan struct{}
+	mu      sync.Mutex
+	kills   map[uint32]chan struct{}
+	standby []*launch
 }
 
 // serve answers Hellos on stream, and after the one that starts a fork,
@@ -49,6 +50,7 @@ func (a *agent) serve(stream io.ReadWriteCloser) error {
 			a.rehearse()
 		case hello.Calibrate:
 			wire.Calibrate()
+			a.confine.firstTick = longestTick // only an emulated guest is calibrated
 		case hello.Start != nil && a.ownKernel:
 			err = assumeIdentity(*hello.Start)
 		}

@@ -68,6 +68,7 @@ func (s *steps) commandGroup(c *confinement) {
 			return err
 		})
 	}
+	c.memoryPeak, _ = os.Open("/cgroup/commands/memory.peak") // since Linux 5.19
 	s.do("hide the cgroups", func() error { return unix.Unmount("/cgroup", unix.MNT_DETACH) })
 }
 

@@ -29,6 +29,10 @@ type confinement struct {
 	// memoryEvents and processEvents count the times that the kernel enforced
 	// a limit. Where one is nil, the agent enforces that limit by polling.
 	memoryEvents, processEvents *os.File
+	// memoryPeak may be nil too.
+	memoryPeak *os.File
+	// firstTick puts off the first look at a command, where looking is slow.
+	firstTick time.Duration
 
 	mu       sync.Mutex
 	commands int
@@ -49,8 +53,8 @@ type tree interface {
 	cgroup() (fd int, ok bool)
 	lead(pid int)
 	sample() usage
-	// finalCPU is given what the first process and its waited-for children used.
-	finalCPU(leader time.Duration) time.Duration
+	// finalCPU is called once the first process has ended.
+	finalCPU(leader ending) time.Duration
 	// kill returns once no process is left, or after killPatience.
 	kill()
 	release()
@@ -102,7 +106,7 @@ func (c *confinement) nextTick(elapsed time.Duration) time.Duration {
 	if c.polls() {
 		return shortestTick
 	}
-	return min(max(elapsed/8, shortestTick), longestTick)
+	return min(max(elapsed/8, shortestTick, c.firstTick), longestTick)
 }
 
 // overLimit names a limit that has been passed and that no kernel enforces.
@@ -119,16 +123,22 @@ func (c *confinement) overLimit(used usage, env wire.Environment) process.Status
 type limitCounters struct{ memoryKills, refusedForks int64 }
 
 func (c *confinement) counters() limitCounters {
-	return limitCounters{readCounter(c.memoryEvents, "oom_kill"), readCounter(c.processEvents, "max")}
+	return limitCounters{keyedValue(reread(c.memoryEvents), "oom_kill"), keyedValue(reread(c.processEvents), "max")}
 }
 
-func readCounter(f *os.File, name string) int64 {
+// peak is the most memory that commands have held so far, with their cached files.
+func (c *confinement) peak() int64 {
+	peak, _ := strconv.ParseInt(string(bytes.TrimSpace(reread(c.memoryPeak))), 10, 64)
+	return peak
+}
+
+func reread(f *os.File) []byte {
 	if f == nil {
-		return 0
+		return nil
 	}
-	var buffer [512]byte
-	n, _ := unix.Pread(int(f.Fd()), buffer[:], 0)
-	return keyedValue(buffer[:max(n, 0)], name)
+	buffer := make([]byte, 512)
+	n, _ := unix.Pread(int(f.Fd()), buffer, 0)
+	return buffer[:max(n, 0)]
 }
 
 // keyedValue finds the line "name number".

@@ -28,7 +28,7 @@ const (
 	longestTick  = time.Second
 )
 
-// launch is a command with everything about it resolved.
+// launch is a command with everything about it resolved, and then started.
 type launch struct {
 	wire.Exec
 	who     account
@@ -36,77 +36,90 @@ type launch struct {
 	dir     string
 	streams *streams
 	tree    tree
+
+	ended <-chan ending
+	// Limits met and CPU used before these were read are not the command's.
+	counters limitCounters
+	cpu      time.Duration
 }
 
 // exec runs a command to its end. The host decides when time is up, from the
 // events sent here, because only it knows how busy the real CPUs were.
 func (a *agent) exec(conn *wire.Conn, request wire.Exec, kill <-chan struct{}) {
-	last, err := a.run(conn, request, kill)
+	l, err := a.takeStandby(request), error(nil)
+	if l == nil {
+		l, err = a.launch(request)
+	}
 	if err != nil {
-		last = wire.Event{Status: process.Exited, Code: codeCannotRun}
+		last := wire.Event{Status: process.Exited, Code: codeCannotRun}
 		if errors.Is(err, errNotFound) {
 			last.Code = codeNotFound
 		}
 		_, _ = fmt.Fprintf(conn.Writer(wire.KindStderr), "rollfarm: %v\n", err)
+		_ = conn.SendMessage(last)
+		return
 	}
+	l.streams.attach(conn, request)
+	last := a.watch(conn, l, kill)
+	if last.Status == process.Exited && last.Code != 0 {
+		last.Status = a.limitMet(l.counters)
+	}
+	l.streams.finish()
 	_ = conn.SendMessage(last)
+	l.tree.release()
 }
 
-func (a *agent) run(conn *wire.Conn, request wire.Exec, kill <-chan struct{}) (last wire.Event, err error) {
-	l := launch{Exec: request, who: a.user}
+func (a *agent) launch(request wire.Exec) (_ *launch, err error) {
+	l := &launch{Exec: request, who: a.user, counters: a.confine.counters()}
 	if request.User != "" {
 		if l.who, err = lookUpAccount(request.User); err != nil {
-			return last, err
+			return nil, err
 		}
 	}
 	l.env = a.environ(l.who, request.Env)
 	if l.dir, err = securejoin.SecureJoin("/", absolute(a.env.Workdir, request.Dir)); err != nil {
-		return last, err
+		return nil, err
 	}
 	if l.tree, err = a.confine.newTree(a); err != nil {
-		return last, fmt.Errorf("track the command: %w", err)
+		return nil, fmt.Errorf("track the command: %w", err)
 	}
-	defer l.tree.release()
-	if l.streams, err = openStreams(conn, request); err != nil {
-		return last, fmt.Errorf("open the command's streams: %w", err)
+	if l.streams, err = openStreams(request.Terminal); err != nil {
+		l.tree.release()
+		return nil, fmt.Errorf("open the command's streams: %w", err)
 	}
-	defer l.streams.finish()
-
-	before := a.confine.counters()
-	pid, ended, err := a.start(l)
+	var pid int
+	pid, l.ended, err = a.start(l)
 	l.streams.started()
 	if err != nil {
-		return last, err
+		l.streams.discard()
+		l.tree.release()
+		return nil, err
 	}
 	l.tree.lead(pid)
-	last = a.watch(conn, l, ended, kill)
-	if last.Status == process.Exited && last.Code != 0 {
-		last.Status = a.limitMet(before)
-	}
-	return last, nil
+	return l, nil
 }
 
-func (a *agent) watch(conn *wire.Conn, l launch, ended <-chan ending, kill <-chan struct{}) wire.Event {
+func (a *agent) watch(conn *wire.Conn, l *launch, kill <-chan struct{}) wire.Event {
 	last := wire.Event{Status: process.Exited}
 	started := time.Now()
-	tick := time.NewTimer(shortestTick)
+	tick := time.NewTimer(a.confine.nextTick(0))
 	defer tick.Stop()
 	killed := false
 	for {
 		select {
-		case how := <-ended:
+		case how := <-l.ended:
+			last.Code = how.code
+			last.CPU = max(l.tree.finalCPU(how)-l.cpu, last.CPU)
+			last.PeakMemory = max(last.PeakMemory, how.rss, a.confine.peak())
 			if killed || !l.KeepBackground {
 				l.tree.kill()
 			}
-			last.Code = how.code
-			last.CPU = max(l.tree.finalCPU(how.cpu), last.CPU)
-			last.PeakMemory = max(last.PeakMemory, how.rss)
 			return last
 		case <-kill:
 			killed = true
 		case <-tick.C:
 			used := l.tree.sample()
-			last.CPU = max(last.CPU, used.cpu)
+			last.CPU = max(last.CPU, used.cpu-l.cpu)
 			last.PeakMemory = max(last.PeakMemory, used.memory)
 			if over := a.confine.overLimit(used, a.env); over != "" && !killed {
 				last.Status, killed = over, true
@@ -139,7 +152,7 @@ func (a *agent) limitMet(before limitCounters) process.Status {
 
 var errNotFound = errors.New("command not found")
 
-func (a *agent) start(l launch) (int, <-chan ending, error) {
+func (a *agent) start(l *launch) (int, <-chan ending, error) {
 	if l.Python != nil && a.python.serves(l) {
 		pid, ended, err := a.python.start(l, a.confine.threadGroups)
 		if !errors.Is(err, errPythonGone) {

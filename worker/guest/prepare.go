@@ -4,15 +4,12 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
-	"io"
 	"os"
-	"runtime/debug"
 	"unsafe"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
 
-	"github.com/rollfarm/rollfarm/internal/process"
 	"github.com/rollfarm/rollfarm/worker/guest/wire"
 )
 
@@ -53,21 +50,6 @@ func (a *agent) adopt(env wire.Environment) (err error) {
 		_ = os.WriteFile("/etc/hosts", append([]byte("127.0.0.1 localhost\n::1 localhost\n"), hosts...), 0o644)
 	}
 	return nil
-}
-
-func (a *agent) rehearse() {
-	for _, request := range []wire.Exec{
-		{Argv: []string{"sh", "-c", ":"}},
-		{Python: &process.Python{Args: []string{"-c", "pass"}}},
-	} {
-		silent := struct {
-			io.Reader
-			io.Writer
-		}{bytes.NewReader(nil), io.Discard}
-		a.exec(wire.NewConn(silent, 0), request, nil)
-	}
-	debug.FreeOSMemory()
-	unix.Sync()
 }
 
 // assumeIdentity makes a restored kernel differ from its siblings.

@@ -27,6 +27,8 @@ type ending struct {
 	code int
 	cpu  time.Duration
 	rss  int64
+	// early says that the process gave its status but still lives, so cpu is not known.
+	early bool
 }
 
 func endingOf(status unix.WaitStatus, cpu time.Duration, rssKiB int64) ending {

@@ -171,7 +171,7 @@ func (p *warmPython) listen() {
 }
 
 // serves reports whether a fork would behave as the interpreter that l names.
-func (p *warmPython) serves(l launch) bool {
+func (p *warmPython) serves(l *launch) bool {
 	if p == nil || l.Terminal != nil {
 		return false
 	}
@@ -192,8 +192,35 @@ func (p *warmPython) serves(l launch) bool {
 	return want != nil && have != nil && os.SameFile(want, have)
 }
 
-func (p *warmPython) start(l launch, threadGroups []*os.File) (int, <-chan ending, error) {
-	fds := append([]int{}, l.streams.child[:]...)
+func (p *warmPython) start(l *launch, threadGroups []*os.File) (int, <-chan ending, error) {
+	var status [2]int
+	if err := unix.Pipe2(status[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
+		return 0, nil, err
+	}
+	early := os.NewFile(uintptr(status[0]), "status")
+	pid, exited, err := p.fork(l, status[1], threadGroups)
+	closeAll(status[1])
+	if err != nil {
+		_ = early.Close()
+		return 0, nil, err
+	}
+	// A program may give its status before it exits, to keep its teardown off the clock.
+	ended := make(chan ending, 2)
+	go func() {
+		var code [1]byte
+		if n, _ := early.Read(code[:]); n == 1 {
+			ended <- ending{code: int(code[0]), early: true}
+		}
+	}()
+	go func() {
+		ended <- <-exited
+		_ = early.Close()
+	}()
+	return pid, ended, nil
+}
+
+func (p *warmPython) fork(l *launch, status int, threadGroups []*os.File) (int, <-chan ending, error) {
+	fds := append(l.streams.child[:], status)
 	for _, tasks := range threadGroups {
 		fds = append(fds, int(tasks.Fd()))
 	}

@@ -24,15 +24,15 @@ type streams struct {
 	pumps   sync.WaitGroup
 }
 
-func openStreams(conn *wire.Conn, request wire.Exec) (*streams, error) {
+func openStreams(terminal *process.Size) (*streams, error) {
 	s := &streams{}
-	open := s.openPipes
-	if request.Terminal != nil {
-		open = func() error { return s.openTerminal(*request.Terminal) }
+	if terminal != nil {
+		return s, s.openTerminal(*terminal)
 	}
-	if err := open(); err != nil {
-		return nil, err
-	}
+	return s, s.openPipes()
+}
+
+func (s *streams) attach(conn *wire.Conn, request wire.Exec) {
 	for i, output := range s.outputs {
 		to := conn.Writer([]wire.Kind{wire.KindData, wire.KindStderr}[i])
 		s.pumps.Go(func() { pump(to, output) })
@@ -42,7 +42,13 @@ func openStreams(conn *wire.Conn, request wire.Exec) (*streams, error) {
 	} else {
 		_ = s.input.Close()
 	}
-	return s, nil
+}
+
+// discard is for streams that will never be attached.
+func (s *streams) discard() {
+	for _, f := range append(s.outputs, s.input) {
+		_ = f.Close()
+	}
 }
 
 func (s *streams) openPipes() error {
@@ -97,13 +103,15 @@ func (s *streams) feed(conn *wire.Conn, terminal bool) {
 			s.resize(size)
 		}
 	}}
-	_, _ = io.Copy(struct{ io.Writer }{s.input}, data)
+	_, err := io.CopyBuffer(struct{ io.Writer }{s.input}, data, make([]byte, bufferSize))
 	if terminal {
 		_, _ = s.input.Write([]byte{4}) // Ctrl-D
 	} else {
 		_ = s.input.Close()
 	}
-	_, _ = io.Copy(io.Discard, data)
+	if err != nil {
+		_, _ = io.Copy(io.Discard, data)
+	}
 }
 
 // started closes our copies of the command's ends.
@@ -119,11 +127,14 @@ func (s *streams) finish() {
 	s.pumps.Wait()
 }
 
-// largestPipe is the most that an unprivileged process can make a pipe hold.
-const largestPipe = 1 << 20
+const (
+	bufferSize = 16 << 10
+	// largestPipe is the most that an unprivileged process can make a pipe hold.
+	largestPipe = 1 << 20
+)
 
 func pump(to io.Writer, from *os.File) {
-	buffer := make([]byte, 16<<10)
+	buffer := make([]byte, bufferSize)
 	_, err := io.CopyBuffer(to, struct{ io.Reader }{from}, buffer)
 	if !errors.Is(err, os.ErrDeadlineExceeded) {
 		_ = from.Close()

@@ -31,7 +31,7 @@ func (t *cgroupTree) sample() usage {
 	if t.agent.confine.polls() {
 		used = sandboxUsage(t.agent, readProcesses())
 	}
-	used.cpu = t.finalCPU(0)
+	used.cpu = t.finalCPU(ending{})
 	for _, thread := range t.members("cgroup.threads") {
 		if stat, ok := readStat(strconv.Itoa(thread)); ok && stat.state == 'R' {
 			used.runnable = true
@@ -41,7 +41,7 @@ func (t *cgroupTree) sample() usage {
 	return used
 }
 
-func (t *cgroupTree) finalCPU(time.Duration) time.Duration {
+func (t *cgroupTree) finalCPU(ending) time.Duration {
 	return time.Duration(keyedValue(readAt(t.dir, "cpu.stat"), "usage_usec")) * time.Microsecond
 }
 
@@ -69,7 +69,10 @@ func (t *cgroupTree) members(file string) []int {
 }
 
 func (t *cgroupTree) release() {
-	closeAll(t.dir)
-	// This fails while background processes live; the group then goes with the sandbox.
-	go func() { _ = unix.Unlinkat(t.parent, t.name, unix.AT_REMOVEDIR) }()
+	// Most sandboxes are destroyed before this, which spares them the work. It
+	// fails while background processes live; the group then goes with the sandbox.
+	time.AfterFunc(longestTick, func() {
+		closeAll(t.dir)
+		_ = unix.Unlinkat(t.parent, t.name, unix.AT_REMOVEDIR)
+	})
 }

@@ -79,7 +79,7 @@ func ownerOf(top procStat, trees []*scanTree) *scanTree {
 func (t *scanTree) sample() usage {
 	all := readProcesses()
 	used := sandboxUsage(t.agent, all)
-	used.cpu = t.finalCPU(0)
+	used.cpu = t.finalCPU(ending{})
 	for _, stat := range t.members(all) {
 		used.cpu += stat.cpu
 		used.runnable = used.runnable || stat.runnable()
@@ -87,8 +87,11 @@ func (t *scanTree) sample() usage {
 	return used
 }
 
-func (t *scanTree) finalCPU(leader time.Duration) time.Duration {
-	return leader + t.agent.processes.orphansUsed() - t.orphanCPU
+func (t *scanTree) finalCPU(leader ending) time.Duration {
+	if leader.early {
+		return t.sample().cpu
+	}
+	return leader.cpu + t.agent.processes.orphansUsed() - t.orphanCPU
 }
 
 func (t *scanTree) kill() {

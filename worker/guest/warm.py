@@ -104,11 +104,11 @@ def serve(agent: socket.socket) -> Tuple[Request, List[int]]:
                 _signal.set_wakeup_fd(-1)
                 _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
                 agent.close()
-                join_cgroups(fds[3:])
+                join_cgroups(fds[4:])
                 os.read(known, 1)
                 for fd in (known, wake_read, wake_write):
                     os.close(fd)
-                return request, fds[:3]
+                return request, fds[:4]
             if pid is not None:
                 agent.sendall(b"started %d\n" % pid)
             os.close(tell)
@@ -189,12 +189,15 @@ def become(request: Request, streams: List[int]) -> None:
         sys.modules["torch"].manual_seed(seed)
 
 
-def run_program(name: str, args: List[str]) -> NoReturn:
+def run_program(name: str, args: List[str], status_pipe: int) -> NoReturn:
+    def leave(status: int) -> NoReturn:
+        os.write(status_pipe, bytes([status]))
+        while True:
+            _signal.pause()  # until the agent or the sandbox's end kills us
+
     sys.argv = [name] + args
-    status = programs[name].main()
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(status or 0)
+    programs[name].main(leave)
+    leave(0)
 
 
 def run_as_python(args: List[str]) -> None:
@@ -241,9 +244,12 @@ def main() -> None:
     check(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0))  # a command must not reach into later ones
     agent.sendall(b"!")
     request, streams = serve(agent)
+    status_pipe = streams.pop()
     become(request, streams)
     if request["program"]:
-        run_program(request["program"], request["args"] or [])
+        os.set_inheritable(status_pipe, False)
+        run_program(request["program"], request["args"] or [], status_pipe)
+    os.close(status_pipe)
     atexit.register(lambda module: None, sys.modules["__main__"])  # keeps our globals alive
     run_as_python(request["args"])
 

@@ -81,8 +81,7 @@ func (m *machine) configure(ctx context.Context, config vm.Config) error {
 	return err
 }
 
-// Restore has Firecracker map the memory file privately, so forks share the pages that they do not write.
-func (v *vmm) Restore(ctx context.Context, config vm.Config) (vm.Instance, error) {
+func (v *vmm) Start(ctx context.Context, config vm.Config) (vm.Blank, error) {
 	m, err := v.start(ctx, config, map[string]string{
 		imageName:     config.Image,
 		vm.MemoryFile: filepath.Join(config.Dir, vm.MemoryFile),
@@ -91,15 +90,17 @@ func (v *vmm) Restore(ctx context.Context, config vm.Config) (vm.Instance, error
 	if err != nil {
 		return nil, err
 	}
-	_, err = m.api.LoadSnapshot(ctx, &models.SnapshotLoadParams{MemFilePath: new(vm.MemoryFile), SnapshotPath: new(vm.StateFile), ResumeVM: true},
-		func(p *ops.LoadSnapshotParams) { p.SetContext(ctx) })
-	if err == nil {
-		err = m.dialGuest(ctx)
-	}
-	if err != nil {
-		return nil, m.Explain(errors.Join(err, m.Destroy()))
-	}
 	return m, nil
+}
+
+// Restore has Firecracker map the memory file privately, so forks share the pages that they do not write.
+func (m *machine) Restore(ctx context.Context) error {
+	_, err := m.api.LoadSnapshot(ctx, &models.SnapshotLoadParams{MemFilePath: new(vm.MemoryFile), SnapshotPath: new(vm.StateFile), ResumeVM: true},
+		func(p *ops.LoadSnapshotParams) { p.SetContext(ctx) })
+	if err != nil {
+		return err
+	}
+	return m.dialGuest(ctx)
 }
 
 // template is a booted machine, and the folder that its snapshot goes to.

@@ -44,7 +44,7 @@ func (v *vmm) Boot(ctx context.Context, config vm.Config) (vm.Template, error) {
 	arguments := vm.KernelArguments + " reboot=t" // a panic must end QEMU, and there is no keyboard to reset by
 	if v.emulated {
 		// Calibrating the clock against an emulated timer goes wrong on a busy host.
-		arguments += fmt.Sprintf(" mitigations=off init_on_alloc=0 tsc=reliable tsc_early_khz=%d", cycleRateKHz())
+		arguments += fmt.Sprintf(" mitigations=off init_on_alloc=0 hardened_usercopy=off randomize_kstack_offset=off tsc=reliable tsc_early_khz=%d", cycleRateKHz())
 	}
 	m, err := v.start(config, "on", []*os.File{scratch},
 		"-kernel", config.Kernel, "-initrd", config.Initrd, "-append", arguments+" ROLLFARM_VM=serial")
@@ -55,8 +55,8 @@ func (v *vmm) Boot(ctx context.Context, config vm.Config) (vm.Template, error) {
 	return m, nil
 }
 
-// Restore maps the memory file privately, so forks share the pages that they do not write.
-func (v *vmm) Restore(ctx context.Context, config vm.Config) (vm.Instance, error) {
+// Start maps the memory file privately, so forks share the pages that they do not write.
+func (v *vmm) Start(ctx context.Context, config vm.Config) (vm.Blank, error) {
 	scratch, err := v.host.TempFile()
 	if err != nil {
 		return nil, err
@@ -74,7 +74,7 @@ func (v *vmm) Restore(ctx context.Context, config vm.Config) (vm.Instance, error
 	if err != nil {
 		return nil, err
 	}
-	if err := m.monitor.restore(ctx, stateFD); err != nil {
+	if err := m.monitor.open(ctx); err != nil {
 		return nil, m.Explain(errors.Join(err, m.Destroy()))
 	}
 	return m, nil
@@ -92,6 +92,7 @@ func (v *vmm) start(config vm.Config, share string, files []*os.File, more ...st
 		return nil, err
 	}
 	cmd := exec.Command(program, append(v.arguments(config, share), more...)...)
+	cmd.Env = append(os.Environ(), "MALLOC_ARENA_MAX=1") // further arenas grow a page at a time
 	cmd.ExtraFiles = append([]*os.File{guestEnd, monitorEnd}, files...)
 	process, err := v.host.Start(cmd)
 	if err != nil {
@@ -105,7 +106,7 @@ func (v *vmm) arguments(config vm.Config, share string) []string {
 	accelerator, cpu := "kvm", "host"
 	if v.emulated {
 		// Five-level paging and byte-wise string copies are slow to emulate.
-		accelerator, cpu = "tcg,tb-size=64", "max,la57=off,erms=off,fsrm=off,svm=off"
+		accelerator, cpu = "tcg,tb-size=64", "max,la57=off,erms=off,fsrm=off,svm=off,smap=off,pku=off,pks=off,mpx=off"
 	}
 	scratch := "if=none,id=scratch,format=raw,cache=unsafe,werror=report,file.locking=off,file=/proc/self/fd/" + scratchFD
 	if config.DiskRate > 0 {
@@ -138,6 +139,8 @@ type machine struct {
 }
 
 func (m *machine) Stream() io.ReadWriteCloser { return m.stream }
+
+func (m *machine) Restore(ctx context.Context) error { return m.monitor.restore(ctx, stateFD) }
 
 func (m *machine) Save(ctx context.Context) error {
 	state, err := os.Create(m.statePath)

@@ -14,10 +14,10 @@ import (
 
 // opening leaves guest memory out of the migration stream: it is in its own file already.
 const opening = `{"execute":"qmp_capabilities"}
-{"execute":"migrate-set-capabilities","arguments":{"capabilities":[{"capability":"x-ignore-shared","state":true},{"capability":"events","state":true}]}}
+{"execute":"migrate-set-capabilities","id":"opened","arguments":{"capabilities":[{"capability":"x-ignore-shared","state":true},{"capability":"events","state":true}]}}
 `
 
-// monitor speaks QMP. It sends commands without waiting for each answer, since this is the fork path.
+// monitor speaks QMP.
 type monitor struct {
 	socket  *os.File
 	replies *json.Decoder
@@ -27,17 +27,25 @@ type monitor struct {
 }
 
 type reply struct {
-	Event string
-	Data  struct{ Status, Reason string }
-	Error *struct{ Desc string }
+	ID, Event string
+	Data      struct{ Status, Reason string }
+	Error     *struct{ Desc string }
 }
 
 func newMonitor(socket *os.File) *monitor {
 	return &monitor{socket: socket, replies: json.NewDecoder(socket)}
 }
 
+// open returns once QEMU has started.
+func (m *monitor) open(ctx context.Context) error {
+	if _, err := m.socket.WriteString(opening); err != nil {
+		return err
+	}
+	return m.await(ctx, func(r reply) bool { return r.ID == "opened" })
+}
+
 func (m *monitor) restore(ctx context.Context, fd string) error {
-	if _, err := m.socket.WriteString(opening + `{"execute":"migrate-incoming","arguments":{"uri":"fd:` + fd + `"}}`); err != nil {
+	if _, err := m.socket.WriteString(`{"execute":"migrate-incoming","arguments":{"uri":"fd:` + fd + `"}}`); err != nil {
 		return err
 	}
 	return m.await(ctx, func(r reply) bool { return r.Event == "RESUME" })
@@ -46,10 +54,10 @@ func (m *monitor) restore(ctx context.Context, fd string) error {
 // save migrates a running machine, so that a restored one runs at once.
 func (m *monitor) save(ctx context.Context, state *os.File) error {
 	raw, err := m.socket.SyscallConn()
-	if err != nil {
+	if err = errors.Join(err, m.open(ctx)); err != nil {
 		return err
 	}
-	commands := opening + `{"execute":"getfd","arguments":{"fdname":"state"}}{"execute":"migrate","arguments":{"uri":"fd:state"}}`
+	commands := `{"execute":"getfd","arguments":{"fdname":"state"}}{"execute":"migrate","arguments":{"uri":"fd:state"}}`
 	var sendErr error
 	err = raw.Control(func(fd uintptr) {
 		sendErr = unix.Sendmsg(int(fd), []byte(commands), unix.UnixRights(int(state.Fd())), nil, 0)

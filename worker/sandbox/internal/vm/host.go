@@ -23,7 +23,10 @@ import (
 
 // KernelArguments are those that every guest gets.
 const KernelArguments = "console=ttyS0 quiet loglevel=1 panic=-1 pci=off i8042.noaux i8042.nokbd i8042.nomux " +
-	"nowatchdog audit=0 apparmor=0 cryptomgr.notests transparent_hugepage=never random.trust_cpu=on no_timer_check"
+	"nowatchdog audit=0 lsm=capability psi=0 noautogroup numa=off preempt=none cgroup.memory=nokmem,nosocket " +
+	"cryptomgr.notests transparent_hugepage=never random.trust_cpu=on no_timer_check " +
+	// The guest agent never computes for long, so it need not be interrupted.
+	"GODEBUG=asyncpreemptoff=1,updatemaxprocs=0"
 
 var cpuInfo = sync.OnceValue(func() map[string]string {
 	text, _ := os.ReadFile("/proc/cpuinfo")

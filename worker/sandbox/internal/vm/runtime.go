@@ -9,7 +9,6 @@ import (
 	"io"
 	"math"
 	"path/filepath"
-	"time"
 
 	"github.com/rollfarm/rollfarm/internal/cache"
 	"github.com/rollfarm/rollfarm/worker/guest/wire"
@@ -44,8 +43,8 @@ type VMM interface {
 	Describe(ctx context.Context) Traits
 	// Boot starts a machine on the scratch disk in config.Dir.
 	Boot(ctx context.Context, config Config) (Template, error)
-	// Restore starts a fork, on a copy of that disk.
-	Restore(ctx context.Context, config Config) (Instance, error)
+	// Start starts a VMM with no machine in it yet, and a copy of that disk.
+	Start(ctx context.Context, config Config) (Blank, error)
 }
 
 // Traits describe a VMM on this host.
@@ -63,6 +62,12 @@ type Instance interface {
 	Stream() io.ReadWriteCloser
 	// Explain adds what the machine printed to err.
 	Explain(err error) error
+}
+
+// Blank is a VMM that waits for a snapshot.
+type Blank interface {
+	Instance
+	Restore(ctx context.Context) error
 }
 
 // Template is a booted machine.
@@ -96,7 +101,7 @@ func (r *Runtime) Snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snap
 		return nil, err
 	}
 	s := &snapshot{vmm: r.VMM, image: image, config: configFor(spec, filepath.Join(image.Path, diskFile))}
-	digest := remote.Digest(traits.Name, spec, traits, guest.Digest, linux.Digest, hostClass())
+	digest := remote.Digest(traits.Name, spec, traits, KernelArguments, guest.Digest, linux.Digest, hostClass())
 	s.entry, err = r.Host.Cache.Get(ctx, "snapshot-"+digest, func(dir string) error {
 		r.Host.Notice("booting a " + traits.Name + " microVM to take its snapshot")
 		return r.build(ctx, dir, s.config, linux, spec)
@@ -193,28 +198,4 @@ func (r *Runtime) Boot(ctx context.Context, dir string, spec sandbox.Spec, scale
 	}
 	info.CPUScale = scale
 	return remote.Connect(ctx, machine.Stream(), machine, info)
-}
-
-type snapshot struct {
-	vmm          VMM
-	entry, image *cache.Entry
-	config       Config
-	info         sandbox.Info
-}
-
-func (s *snapshot) Info() sandbox.Info { return s.info }
-func (s *snapshot) Close() error       { return errors.Join(s.entry.Close(), s.image.Close()) }
-
-func (s *snapshot) Fork(ctx context.Context, _ sandbox.ForkOptions) (sandbox.Sandbox, error) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
-	defer cancel()
-	machine, err := s.vmm.Restore(ctx, s.config)
-	if err != nil {
-		return nil, fmt.Errorf("restore a %s microVM: %w", s.info.Runtime, err)
-	}
-	fork, err := remote.Connect(ctx, machine.Stream(), machine, s.info)
-	if err != nil {
-		return nil, machine.Explain(fmt.Errorf("start a %s microVM: %w", s.info.Runtime, err))
-	}
-	return fork, nil
 }

@@ -1,0 +1,50 @@
+package guest
+
+import (
+	"time"
+
+	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/worker/guest/wire"
+)
+
+// startStandby starts each warm program and lets it run until it waits for its
+// input. A fork whose first command is that program then has no process to start.
+func (a *agent) startStandby() {
+	if a.python == nil {
+		return
+	}
+	for name := range a.env.Programs {
+		l, err := a.launch(wire.Exec{Python: &process.Python{Program: name}, User: "0"})
+		if err != nil {
+			continue
+		}
+		for quiet, deadline := 0, time.Now().Add(time.Minute); quiet < 3 && time.Now().Before(deadline); quiet++ {
+			time.Sleep(shortestTick)
+			if l.tree.sample().runnable {
+				quiet = -1
+			}
+		}
+		l.cpu = l.tree.sample().cpu
+		a.standby = append(a.standby, l)
+	}
+}
+
+// takeStandby returns the waiting program that request asks for, if there is
+// one. It kills the rest, so that no command ever meets them.
+func (a *agent) takeStandby(request wire.Exec) (taken *launch) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	plain := request.Python != nil && request.User == "0" && request.Dir == "" && request.Terminal == nil &&
+		len(request.Python.Args)+len(request.Env) == 0
+	for _, l := range a.standby {
+		if plain && request.Python.Program == l.Python.Program && len(l.ended) == 0 {
+			taken, l.Exec = l, request
+			continue
+		}
+		l.tree.kill()
+		l.streams.discard()
+		l.tree.release()
+	}
+	a.standby = nil
+	return taken
+}
