@@ -76,7 +76,8 @@ func (b *build) dockerfile(source tasks.Image) (*stage, error) {
 
 func syntaxError(err error) error {
 	if located, ok := errors.AsType[*parser.ErrorLocation](err); ok && len(located.Locations) > 0 && len(located.Locations[0]) > 0 {
-		return failf("Dockerfile:%d: %v", max(1, located.Locations[0][0].Start.Line), err)
+		line := max(1, located.Locations[0][0].Start.Line)
+		return failf("Dockerfile:%d: %s", line, strings.TrimPrefix(err.Error(), fmt.Sprintf("dockerfile parse error on line %d: ", line)))
 	}
 	return failf("Dockerfile: %v", err)
 }
