@@ -159,7 +159,7 @@ func (e *endpoint) relay(ctx context.Context, w http.ResponseWriter, c call, res
 		_, err := w.Write(piece)
 		return cmp.Or(err, control.Flush())
 	}, response.Body)
-	if err != nil {
+	if err != nil || ctx.Err() != nil {
 		if ctx.Err() == nil {
 			e.suspect(c, "its answer broke off: "+err.Error())
 		}
