@@ -96,6 +96,11 @@ func (a *agent) launch(request wire.Exec) (_ *launch, err error) {
 		return nil, err
 	}
 	l.tree.lead(pid)
+	if a.confine.processEvents == nil {
+		// Polling names the limit; this keeps a fork bomb small in between.
+		most := uint64(2*a.env.Processes + 32)
+		_ = unix.Prlimit(pid, unix.RLIMIT_NPROC, &unix.Rlimit{Cur: most, Max: most}, nil)
+	}
 	return l, nil
 }
 

@@ -21,11 +21,12 @@ func (a *agent) prepare(env wire.Environment) (wire.Ready, error) {
 	if err := a.confine.limit(env); err != nil {
 		return wire.Ready{}, fmt.Errorf("set limits: %w", err)
 	}
-	var err error
-	if a.python, err = startPython(a.processes, a.environ(a.user, nil), a.env); err != nil {
-		return wire.Ready{}, err
+	socket, path, err := spawnPython(a.processes, a.environ(a.user, nil), a.env)
+	if socket != nil {
+		a.python = attachPython(a.processes, socket, path)
+		a.python.awaitServing()
 	}
-	return a.ready(), nil
+	return a.ready(), err
 }
 
 func (a *agent) ready() wire.Ready {

@@ -2,6 +2,7 @@ package guest
 
 import (
 	"bufio"
+	"cmp"
 	_ "embed"
 	"encoding/binary"
 	"encoding/json"
@@ -32,6 +33,8 @@ type warmPython struct {
 	socket    *os.File
 	path      string
 	pid       atomic.Int64
+	// serving is closed once pid is known, or never will be.
+	serving chan struct{}
 
 	startMu sync.Mutex
 	started chan forked
@@ -43,24 +46,19 @@ type forked struct {
 	err   error
 }
 
-// startPython returns nil if the image has no interpreter that can serve.
-func startPython(processes *processTable, env map[string]string, spec wire.Environment) (*warmPython, error) {
-	path, err := lookPath("python3", env["PATH"], "/")
-	if err != nil {
-		if len(spec.Preload) > 0 {
-			return nil, environmentError{errors.New("preload needs python3 on the image's PATH")}
-		}
-		return nil, nil
+// spawnPython starts warm.py and returns its socket once it has imported
+// everything. The socket is nil if the image has no interpreter that can serve.
+func spawnPython(processes *processTable, env map[string]string, spec wire.Environment) (socket *os.File, path string, err error) {
+	if path, err = lookPath("python3", env["PATH"], "/"); err == nil {
+		socket, err = spawnInterpreter(processes, path, env, spec)
 	}
-	socket, err := spawnPython(processes, path, env, spec, &syscall.SysProcAttr{Setsid: true})
-	if socket == nil {
-		return nil, err
+	if err != nil && len(spec.Preload) > 0 {
+		return nil, "", environmentError{fmt.Errorf("preload failed: %w", err)}
 	}
-	return attachPython(processes, socket, path), nil
+	return socket, path, nil // with one that is missing, too old or broken, commands still run
 }
 
-// spawnPython starts warm.py and returns its socket once it has imported everything.
-func spawnPython(processes *processTable, path string, env map[string]string, spec wire.Environment, sys *syscall.SysProcAttr) (*os.File, error) {
+func spawnInterpreter(processes *processTable, path string, env map[string]string, spec wire.Environment) (*os.File, error) {
 	socket, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
@@ -71,7 +69,7 @@ func spawnPython(processes *processTable, path string, env map[string]string, sp
 	}
 	_, _ = unix.Write(source[1], []byte(warmSource)) // as an argument it would fill every listing of processes
 	_, _, err = processes.start(path, []string{path, "-c", "import os; exec(os.read(0, 65536))"}, &syscall.ProcAttr{
-		Dir: spec.Workdir, Env: environList(env), Sys: sys,
+		Dir: spec.Workdir, Env: environList(env), Sys: &syscall.SysProcAttr{Setsid: true},
 		Files: []uintptr{uintptr(source[0]), uintptr(log[1]), uintptr(log[1]), uintptr(theirs)},
 	})
 	closeAll(theirs, log[1], source[0], source[1])
@@ -94,11 +92,8 @@ func spawnPython(processes *processTable, path string, env map[string]string, sp
 		return socket, nil
 	}
 	_ = socket.Close()
-	if len(spec.Preload) == 0 {
-		return nil, nil // too old or broken: commands still run, cold
-	}
 	_ = output.SetReadDeadline(time.Now().Add(time.Second))
-	return nil, environmentError{fmt.Errorf("preload failed: %s", strings.TrimSpace(string(<-printed)))}
+	return nil, errors.New(cmp.Or(strings.TrimSpace(string(<-printed)), err.Error()))
 }
 
 // socketPair returns our end, ready for the poller, and a child's.
@@ -139,14 +134,21 @@ func sendToPython(socket *os.File, request any, fds ...int) error {
 }
 
 func attachPython(processes *processTable, socket *os.File, path string) *warmPython {
-	p := &warmPython{processes: processes, socket: socket, path: path, started: make(chan forked, 1)}
+	p := &warmPython{processes: processes, socket: socket, path: path, serving: make(chan struct{}), started: make(chan forked, 1)}
 	go p.listen()
 	return p
+}
+
+func (p *warmPython) awaitServing() bool {
+	<-p.serving
+	return p.processID() != 0
 }
 
 // listen reads the interpreter's reports until it dies, which a command can bring about.
 func (p *warmPython) listen() {
 	children := map[int]bool{}
+	known := sync.OnceFunc(func() { close(p.serving) })
+	defer known()
 	for lines := bufio.NewScanner(p.socket); lines.Scan(); {
 		var what string
 		var pid, status, micros, rss int64
@@ -154,6 +156,7 @@ func (p *warmPython) listen() {
 		switch what {
 		case "serving":
 			p.pid.Store(pid)
+			known()
 		case "started":
 			children[int(pid)] = true
 			p.started <- forked{pid: int(pid), ended: p.processes.expect(int(pid))}

@@ -61,14 +61,7 @@ func (s *steps) overlay(a *agent, image, scratch, target, options string) {
 func (s *steps) devices(root string) {
 	dev := root + "/dev"
 	s.mount("tmpfs", dev, "tmpfs", unix.MS_NOSUID, "mode=755,size=64k")
-	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
-		s.do("provide /dev/"+name, func() error {
-			if err := unix.Mknod(dev+"/"+name, unix.S_IFREG|0o666, 0); err != nil {
-				return err
-			}
-			return unix.Mount("/dev/"+name, dev+"/"+name, "", unix.MS_BIND, "")
-		})
-	}
+	s.bindDevices(dev)
 	s.mount("devpts", dev+"/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620")
 	s.mount("tmpfs", dev+"/shm", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=1777")
 	for name, target := range map[string]string{
@@ -76,6 +69,17 @@ func (s *steps) devices(root string) {
 		"stdin": "/proc/self/fd/0", "stdout": "/proc/self/fd/1", "stderr": "/proc/self/fd/2",
 	} {
 		s.do("link /dev/"+name, func() error { return os.Symlink(target, filepath.Join(dev, name)) })
+	}
+}
+
+func (s *steps) bindDevices(dev string) {
+	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
+		s.do("provide /dev/"+name, func() error {
+			if err := unix.Mknod(dev+"/"+name, unix.S_IFREG|0o666, 0); err != nil {
+				return err
+			}
+			return unix.Mount("/dev/"+name, dev+"/"+name, "", unix.MS_BIND, "")
+		})
 	}
 }
 

@@ -30,6 +30,11 @@ type Cgroups struct {
 // Controls reports whether "memory", "pids", "cpu" or "io" can be limited.
 func (c *Cgroups) Controls(controller string) bool { return c.folders[controller] != "" }
 
+// Legacy reports whether a controller is in a v1 hierarchy.
+func (c *Cgroups) Legacy(controller string) bool {
+	return c.Controls(controller) && c.folders[controller] != c.Unified
+}
+
 func openCgroups(runDir string) *Cgroups {
 	c := &Cgroups{folders: map[string]string{}}
 	name := "rollfarm-" + filepath.Base(runDir)

@@ -28,6 +28,8 @@ type Group struct {
 	// MemoryEvents and ProcessEvents are the files that count how often the
 	// limit was enforced. One is empty if its limit could not be set.
 	MemoryEvents, ProcessEvents string
+	// MemoryPeak is a file that old kernels lack.
+	MemoryPeak string
 }
 
 type setting struct {
@@ -63,9 +65,9 @@ func (c *Cgroups) NewGroup(limits GroupLimits) (*Group, error) {
 		case controller == "pids":
 			g.ProcessEvents = filepath.Join(dir, "pids.events")
 		case controller == "memory" && v2:
-			g.MemoryEvents = filepath.Join(dir, "memory.events")
+			g.MemoryEvents, g.MemoryPeak = filepath.Join(dir, "memory.events"), filepath.Join(dir, "memory.peak")
 		case controller == "memory":
-			g.MemoryEvents = filepath.Join(dir, "memory.oom_control")
+			g.MemoryEvents, g.MemoryPeak = filepath.Join(dir, "memory.oom_control"), filepath.Join(dir, "memory.max_usage_in_bytes")
 		}
 	}
 	if err != nil {

@@ -25,11 +25,17 @@ type keeper struct {
 	mu    sync.Mutex
 	cmd   *exec.Cmd
 	input io.Closer
+	ended chan struct{}
 }
 
 func (k *keeper) group() (int, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	select {
+	case <-k.ended: // someone killed it
+		k.cmd = nil
+	default:
+	}
 	if k.cmd == nil {
 		cmd := exec.Command("/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -KILL 0", "rollfarm-keeper")
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -40,7 +46,11 @@ func (k *keeper) group() (int, error) {
 		if err != nil {
 			return 0, fmt.Errorf("start the process keeper: %w", err)
 		}
-		k.cmd, k.input = cmd, input
+		k.cmd, k.input, k.ended = cmd, input, make(chan struct{})
+		go func(ended chan struct{}) {
+			_ = cmd.Wait()
+			close(ended)
+		}(k.ended)
 	}
 	return k.cmd.Process.Pid, nil
 }
@@ -50,7 +60,7 @@ func (k *keeper) stop() {
 	defer k.mu.Unlock()
 	if k.cmd != nil {
 		_ = k.input.Close()
-		_ = k.cmd.Wait()
+		<-k.ended
 		k.cmd = nil
 	}
 }
@@ -63,15 +73,18 @@ type Process struct {
 }
 
 // Start starts cmd. Output that cmd does not send elsewhere is kept for Log.
+// A command that asks for its own session must see to its own end.
 func (h *Host) Start(cmd *exec.Cmd) (*Process, error) {
-	group, err := h.keeper.group()
-	if err != nil {
-		return nil, err
-	}
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
-	cmd.SysProcAttr.Setpgid, cmd.SysProcAttr.Pgid = true, group
+	if !cmd.SysProcAttr.Setsid {
+		group, err := h.keeper.group()
+		if err != nil {
+			return nil, err
+		}
+		cmd.SysProcAttr.Setpgid, cmd.SysProcAttr.Pgid = true, group
+	}
 	p := &Process{cmd: cmd, done: make(chan struct{})}
 	if cmd.Stdout == nil {
 		cmd.Stdout = &p.log
@@ -96,9 +109,14 @@ func (h *Host) Run(cmd *exec.Cmd) error {
 	if err != nil {
 		return err
 	}
+	return p.Wait()
+}
+
+// Wait waits for the process to end. A failure carries the last of its output.
+func (p *Process) Wait() error {
 	<-p.done
-	if !cmd.ProcessState.Success() {
-		return p.Explain(errors.New(cmd.ProcessState.String()))
+	if !p.cmd.ProcessState.Success() {
+		return p.Explain(errors.New(p.cmd.ProcessState.String()))
 	}
 	return nil
 }

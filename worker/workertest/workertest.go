@@ -69,7 +69,7 @@ func Host(t testing.TB) *host.Host {
 }
 
 // RuntimeName is the runtime for tests that need only one.
-func RuntimeName() string { return cmp.Or(os.Getenv("ROLLFARM_TEST_RUNTIME"), "qemu") }
+func RuntimeName() string { return cmp.Or(os.Getenv("ROLLFARM_TEST_RUNTIME"), "namespace") }
 
 // RuntimeNames are the runtimes for tests that cover each.
 func RuntimeNames() []string {

@@ -6,7 +6,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -14,6 +13,10 @@ import (
 	"time"
 
 	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/worker"
+	"github.com/rollfarm/rollfarm/worker/host"
+	"github.com/rollfarm/rollfarm/worker/image"
+	"github.com/rollfarm/rollfarm/worker/sandbox"
 	"github.com/rollfarm/rollfarm/worker/workertest"
 )
 
@@ -115,12 +118,11 @@ func (s *suite) blame(t *testing.T) {
 		signals = append(signals, syscall.SIGTERM)
 	}
 	for _, signal := range signals {
-		before := workertest.Descendants(os.Getpid())
 		b := s.fork(t)
 		command := shell("echo running; sleep 600")
 		command.Stdout = writerFunc(func() {
 			for _, pid := range workertest.Descendants(os.Getpid()) {
-				if !slices.Contains(before, pid) {
+				if name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); !strings.Contains(string(name), "rollfarm-keeper") {
 					_ = syscall.Kill(pid, signal)
 				}
 			}
@@ -129,17 +131,32 @@ func (s *suite) blame(t *testing.T) {
 			t.Errorf("%v from outside gave %v, and should be the farm's fault", signal, err)
 		}
 		must(t, b.Destroy())
+		await(t, "a fork after that", func() bool {
+			fork, err := s.snapshot.Fork(t.Context(), sandbox.ForkOptions{})
+			return err == nil && fork.Destroy() == nil
+		})
 	}
 }
 
-// destroy is invariant 6.
+// destroy is invariant 6. It has a host of its own, so that nothing else comes and goes there.
 func (s *suite) destroy(t *testing.T) {
-	must(t, s.fork(t).Destroy()) // what is made once for all forks is now there
-	before := s.footprint(t)
-	b := s.fork(t)
-	if s.footprint(t) == before {
-		t.Fatal("a running sandbox leaves no trace, so this test would see no leak")
+	h := workertest.Host(t)
+	runtime, images := workertest.Runtime(t, h, s.runtime), &image.Store{Host: h}
+	pool := worker.NewSnapshotPool(runtime, images)
+	start := func() (box, func()) {
+		snapshot, release, err := pool.Acquire(t.Context(), s.environment())
+		must(t, err)
+		return forkOf(t, snapshot), release
 	}
+	first, release := start()
+	must(t, first.Destroy())
+	release()
+	must(t, pool.Close())
+	before := footprint(t, h) // with what is made once for each host
+
+	pool = worker.NewSnapshotPool(runtime, images)
+	b, release := start()
+	held := footprint(t, h)
 	ended := make(chan error, 1)
 	command := shell(escape + "sleep 600")
 	command.Stdout = writerFunc(func() { go func() { ended <- b.Destroy() }() })
@@ -147,22 +164,43 @@ func (s *suite) destroy(t *testing.T) {
 		t.Errorf("a command in a destroyed sandbox gave %v", err)
 	}
 	must(t, <-ended)
-	equal(t, s.footprint(t), before)
+	if now := footprint(t, h); held == before || now == held {
+		t.Errorf("before, with and after a sandbox there was:\n%s\n%s\n%s", before, held, now)
+	}
+	release()
+	must(t, pool.Close())
+	await(t, "the end of all but "+before, func() bool { return footprint(t, h) == before })
 }
 
-// footprint lists our processes, files, cgroups and mounts.
-func (s *suite) footprint(t *testing.T) string {
+// await polls for what the kernel does in its own time.
+func await(t *testing.T, what string, happened func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !happened(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+// footprint lists our processes, files, cgroups, loop devices and mounts.
+func footprint(t *testing.T, h *host.Host) string {
 	found := fmt.Sprintln(workertest.Descendants(os.Getpid()))
-	roots, _ := filepath.Glob("/sys/fs/cgroup/*/rollfarm-" + filepath.Base(s.host.RunDir))
-	for _, root := range append(roots, s.host.Cgroups().Unified, s.host.RunDir) {
+	roots, _ := filepath.Glob("/sys/fs/cgroup/*/rollfarm-" + filepath.Base(h.RunDir))
+	for _, root := range append(roots, h.Cgroups().Unified, h.RunDir) {
 		_ = filepath.WalkDir(root, func(path string, entry os.DirEntry, err error) error {
-			if err == nil && path != root && entry.Name() != "cgroups" && (entry.IsDir() || root == s.host.RunDir) {
+			if err == nil && path != root && entry.Name() != "cgroups" && (entry.IsDir() || root == h.RunDir) {
 				found += path + "\n"
 			}
 			return nil
 		})
 	}
+	loops, _ := filepath.Glob("/sys/block/loop*/loop/backing_file")
+	for _, loop := range loops {
+		if file, _ := os.ReadFile(loop); strings.HasPrefix(string(file), h.RunDir) {
+			found += loop + "\n"
+		}
+	}
 	mounts, err := os.ReadFile("/proc/self/mounts")
 	must(t, err)
-	return found + fmt.Sprint(strings.Count(string(mounts), s.host.RunDir), " mounts")
+	return found + fmt.Sprint(strings.Count(string(mounts), h.RunDir), " mounts")
 }

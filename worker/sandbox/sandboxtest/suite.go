@@ -12,7 +12,6 @@ import (
 	"github.com/rollfarm/rollfarm/internal/process"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker"
-	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
 	"github.com/rollfarm/rollfarm/worker/workertest"
 )
@@ -22,8 +21,12 @@ var limits = tasks.Limits{CPUs: 1, Memory: 128 << 20, Disk: 256 << 20, Processes
 
 // Run checks the named runtime against the contract of package sandbox.
 func Run(t *testing.T, runtime string) {
-	h := workertest.Host(t)
-	s := &suite{host: h, runtime: runtime, pool: workertest.SnapshotsOn(t, h, runtime)}
+	t.Run("Forks", func(t *testing.T) { runForks(t, runtime) })
+	t.Run("Destroy", (&suite{runtime: runtime}).destroy)
+}
+
+func runForks(t *testing.T, runtime string) {
+	s := &suite{runtime: runtime, pool: workertest.SnapshotsOn(t, workertest.Host(t), runtime)}
 	s.snapshot = s.acquire(t, s.environment())
 	for _, test := range []struct {
 		name string
@@ -48,7 +51,6 @@ func Run(t *testing.T, runtime string) {
 		{"Identity", s.identity},
 		{"Isolation", s.isolation},
 		{"Blame", s.blame},
-		{"Destroy", s.destroy},
 		{"BadEnvironment", s.badEnvironment},
 	} {
 		t.Run(test.name, test.run)
@@ -56,7 +58,6 @@ func Run(t *testing.T, runtime string) {
 }
 
 type suite struct {
-	host     *host.Host
 	runtime  string
 	pool     *worker.SnapshotPool
 	snapshot sandbox.Snapshot

@@ -1,0 +1,232 @@
+package guest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rollfarm/rollfarm/worker/guest/wire"
+)
+
+// sandboxNamespaces are new for each sandbox.
+const sandboxNamespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
+
+// rolePython is a sandbox's socket to its fork of the warm interpreter.
+const rolePython wire.Role = "python"
+
+// template is the namespace runtime's snapshot: a process that holds the image
+// and a warm interpreter, and starts sandboxes below itself. It is PID 1 of a
+// namespace that contains theirs, so they end when it does.
+type template struct {
+	processes *processTable
+	python    *os.File // nil without one
+	config    sandboxConfig
+	sys       syscall.SysProcAttr
+}
+
+// RunTemplate starts in a folder that holds the image as "root" and an empty "mnt".
+func RunTemplate() error {
+	// Ours, and any that the user's shell left open, must not reach a sandbox.
+	if err := unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
+		return fmt.Errorf("close inherited descriptors: %w", err)
+	}
+	go exitWithHost()
+	conn := wire.NewConn(os.NewFile(wire.TemplateStreamFD, "host"), wire.GuestLimit)
+	var hello wire.Hello
+	if err := conn.ReceiveMessage(&hello); err != nil || hello.Prepare == nil {
+		return fmt.Errorf("the host sent no environment: %v", err)
+	}
+	t := &template{}
+	ready, err := t.prepare(*hello.Prepare)
+	if err := errors.Join(err, conn.SendMessage(withError(ready, err))); err != nil {
+		return err
+	}
+	for {
+		fork, fds, err := receiveFork()
+		if err != nil {
+			return err
+		}
+		if err := t.fork(fork, fds); err != nil {
+			fmt.Fprintln(os.Stderr, "start a sandbox:", err)
+		}
+	}
+}
+
+// exitWithHost ends every sandbox when the worker dies, whatever we are doing then.
+func exitWithHost() {
+	for {
+		if n, _ := unix.Poll([]unix.PollFd{{Fd: wire.TemplateForksFD, Events: unix.POLLRDHUP}}, -1); n > 0 {
+			os.Exit(0)
+		}
+	}
+}
+
+// becomeRoot follows the host's writing of our id maps. Until then we are the
+// host's user, with the capabilities of our own namespace.
+func becomeRoot() error {
+	_ = syscall.Setgroups(nil) // refused where only one group is mapped
+	return errors.Join(syscall.Setresgid(0, 0, 0), syscall.Setresuid(0, 0, 0))
+}
+
+func (t *template) prepare(env wire.Environment) (wire.Ready, error) {
+	// Should the host run out of memory, a sandbox must go before the worker does.
+	_ = writeAt(unix.AT_FDCWD, "/proc/self/oom_score_adj", "1000")
+	program, err := os.ReadFile("/proc/self/exe")
+	s := steps{err: errors.Join(err, becomeRoot())}
+	s.leaveHost(program)
+	s.do("read the id maps", t.readIDMaps)
+	s.do("filter system calls", installFilter)
+	s.do("bring up the loopback", raiseLoopback)
+	s.do("start the process table", func() (err error) {
+		t.processes, err = newProcessTable(func() error { return nil })
+		return err
+	})
+
+	// The interpreter gets a view like a sandbox's, and so do we while we set it up.
+	a := &agent{}
+	s.mount("tmpfs", "/warm-scratch", "tmpfs", 0, "mode=755")
+	s.view(a, "/warm-scratch", "/warm", ",userxattr")
+	s.mkdir("/scratch")
+	s.mkdir("/merged")
+	s.do("freeze the template", func() error { return freeze("/") })
+	var outside *os.File
+	s.do("enter the image", func() (err error) {
+		outside, err = os.Open("/")
+		return errors.Join(err, unix.Chroot("/warm"), unix.Chdir("/"))
+	})
+	s.openRoot(&a.root, "/")
+	if s.err != nil {
+		return wire.Ready{}, s.err
+	}
+	if err := a.adopt(env); err != nil {
+		return wire.Ready{}, err
+	}
+	if t.python, t.config.Python, err = spawnPython(t.processes, a.environ(a.user, nil), a.env); err != nil {
+		return wire.Ready{}, err
+	}
+	// Its forks can reach this view through /proc/self/exe and files that it has open.
+	if err := freeze("/"); err != nil {
+		return wire.Ready{}, environmentError{fmt.Errorf("a preloaded module keeps a file open for writing, which all sandboxes would share: %w", err)}
+	}
+	t.config.Environment = a.env
+	t.config.Environment.Programs = nil
+	ready := a.ready()
+	if ready.Python = t.python != nil; ready.Python {
+		go func() { _, _ = io.Copy(io.Discard, t.python) }()
+	}
+	return ready, errors.Join(outside.Chdir(), unix.Chroot("."), outside.Close())
+}
+
+// leaveHost moves to a root that holds only the image, a few devices and this program.
+func (s *steps) leaveHost(program []byte) {
+	s.do("keep mounts from the host", func() error { return unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "") })
+	s.mount("tmpfs", "mnt", "tmpfs", unix.MS_NOSUID, "mode=755")
+	s.mount("root", "mnt/image", "", unix.MS_BIND, "")
+	s.do("protect the image", func() error { return freeze("mnt/image") })
+	s.mkdir("mnt/dev")
+	s.bindDevices("mnt/dev")
+	s.mount("proc", "mnt/proc", "proc", inert, "")
+	s.sysfs("mnt/sys")
+	s.do("copy the guest program", func() error { return os.WriteFile("mnt/init", program, 0o500) })
+	s.pivot("mnt")
+}
+
+func (t *template) readIDMaps() error {
+	t.sys.Cloneflags = sandboxNamespaces
+	t.sys.GidMappingsEnableSetgroups = strings.HasPrefix(string(readAt(unix.AT_FDCWD, "/proc/self/setgroups")), "allow")
+	for file, maps := range map[string]*[]syscall.SysProcIDMap{"uid_map": &t.sys.UidMappings, "gid_map": &t.sys.GidMappings} {
+		for line := range strings.Lines(string(readAt(unix.AT_FDCWD, "/proc/self/"+file))) {
+			var first, outside, count int
+			if _, err := fmt.Sscan(line, &first, &outside, &count); err != nil {
+				return err
+			}
+			*maps = append(*maps, syscall.SysProcIDMap{ContainerID: first, HostID: first, Size: count})
+		}
+	}
+	return nil
+}
+
+func receiveFork() (fork wire.Fork, fds []int, err error) {
+	packet, rights := make([]byte, 1024), make([]byte, unix.CmsgSpace(32*4))
+	var n, rightsSize int
+	for err = unix.EINTR; err == unix.EINTR; {
+		n, rightsSize, _, _, err = unix.Recvmsg(wire.TemplateForksFD, packet, rights, unix.MSG_CMSG_CLOEXEC)
+	}
+	if err != nil || n == 0 {
+		return fork, nil, fmt.Errorf("the host hung up: %v", err)
+	}
+	messages, err := unix.ParseSocketControlMessage(rights[:rightsSize])
+	if err == nil && len(messages) == 1 {
+		fds, err = unix.ParseUnixRights(&messages[0])
+	}
+	return fork, fds, errors.Join(err, json.Unmarshal(packet[:n], &fork))
+}
+
+func (t *template) fork(fork wire.Fork, fds []int) error {
+	if len(fds) != len(fork.Files) || fork.Files[0] != wire.RoleLifeline {
+		closeAll(fds...)
+		return errors.New("too many open files")
+	}
+	_ = unix.SetNonblock(fds[0], true)
+	lifeline := os.NewFile(uintptr(fds[0]), "lifeline")
+	fork.Files, fds = fork.Files[1:], fds[1:]
+	pidfd, ended, err := t.start(fork, fds)
+	closeAll(fds...)
+	if err != nil {
+		return errors.Join(err, lifeline.Close())
+	}
+	process := os.NewFile(uintptr(pidfd), "pidfd")
+	go func() {
+		_, _ = lifeline.Read(make([]byte, 1))
+		control(process, func(fd int) { _ = unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0) })
+	}()
+	go func() {
+		_, _ = lifeline.Write([]byte{byte((<-ended).code)})
+		_, _ = lifeline.Close(), process.Close()
+	}()
+	return nil
+}
+
+func (t *template) start(fork wire.Fork, fds []int) (pidfd int, ended <-chan ending, err error) {
+	files := []uintptr{0, 1, 2}
+	for _, fd := range fds {
+		files = append(files, uintptr(fd))
+	}
+	var python [2]int
+	if t.python != nil {
+		if python, err = unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0); err != nil {
+			return 0, nil, err
+		}
+		defer closeAll(python[:]...)
+		fork.Files, files = append(fork.Files, rolePython), append(files, uintptr(python[0]))
+	}
+	config := t.config
+	config.Fork = fork
+	text, _ := json.Marshal(config)
+	sys := t.sys
+	sys.PidFD = &pidfd
+	_, ended, err = t.processes.start("/init", []string{"init", "sandbox"}, &syscall.ProcAttr{
+		Env: []string{configVariable + "=" + string(text), "GOMAXPROCS=1", "GOGC=400"}, Files: files, Sys: &sys,
+	})
+	if err != nil || t.python == nil {
+		return pidfd, ended, err
+	}
+	var capabilities uint64
+	for _, capability := range commandCapabilities {
+		capabilities |= 1 << capability
+	}
+	request := map[string]any{"enter": sandboxNamespaces &^ unix.CLONE_NEWPID, "capabilities": capabilities}
+	if err := sendToPython(t.python, request, python[1], pidfd); err != nil {
+		// Its sandboxes would now differ from the earlier ones; the host starts a new template.
+		fmt.Fprintln(os.Stderr, errPythonGone)
+		os.Exit(1)
+	}
+	return pidfd, ended, nil
+}

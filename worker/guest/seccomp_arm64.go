@@ -1,0 +1,7 @@
+package guest
+
+import "golang.org/x/sys/unix"
+
+const auditArch = unix.AUDIT_ARCH_AARCH64
+
+var deniedArchCalls []uint32

@@ -1,0 +1,9 @@
+package namespace_test
+
+import (
+	"testing"
+
+	"github.com/rollfarm/rollfarm/worker/sandbox/sandboxtest"
+)
+
+func TestConformance(t *testing.T) { sandboxtest.Run(t, "namespace") }

@@ -1,0 +1,159 @@
+package namespace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rollfarm/rollfarm/worker/guest/wire"
+	"github.com/rollfarm/rollfarm/worker/host"
+	"github.com/rollfarm/rollfarm/worker/sandbox"
+	"github.com/rollfarm/rollfarm/worker/sandbox/internal/remote"
+)
+
+func (s *snapshot) Fork(ctx context.Context, options sandbox.ForkOptions) (sandbox.Sandbox, error) {
+	t, err := s.liveTemplate(ctx)
+	if err != nil {
+		return nil, err
+	}
+	m := &machine{host: s.runtime.host, group: &host.Group{}}
+	var r request
+	stream, err := s.equip(ctx, m, &r, options)
+	if err == nil {
+		err = t.send(&r)
+	}
+	host.CloseFiles(r.files...)
+	if err != nil {
+		host.CloseFiles(stream)
+		return nil, errors.Join(fmt.Errorf("start a sandbox: %w", err), m.Destroy())
+	}
+	fork, err := remote.Connect(ctx, stream, m, s.info)
+	if err != nil {
+		return nil, t.Explain(fmt.Errorf("start a sandbox: %w", err))
+	}
+	return fork, nil
+}
+
+// equip makes what only the host can, and puts the sandbox's ends of it in r.
+func (s *snapshot) equip(ctx context.Context, m *machine, r *request, options sandbox.ForkOptions) (stream *os.File, err error) {
+	var theirs *os.File
+	if m.lifeline, theirs, err = unixPair(unix.SOCK_STREAM); err != nil {
+		return nil, err
+	}
+	r.add(wire.RoleLifeline, theirs)
+	if stream, theirs, err = host.SocketPair(); err != nil {
+		return nil, err
+	}
+	r.add(wire.RoleStream, theirs)
+
+	limits, cgroups := s.spec.Limits, m.host.Cgroups()
+	wanted := host.GroupLimits{Memory: limits.Memory, Processes: limits.Processes}
+	if limits.CPUs < float64(runtime.NumCPU()) {
+		wanted.CPUs = limits.CPUs
+	}
+	if !options.Light && s.runtime.noDisks == nil {
+		r.SyncWrites = limits.DiskRate > 0
+		// cgroup v1 throttles only what a process writes out itself.
+		if m.disk, theirs, err = s.newDisk(ctx, r.SyncWrites && cgroups.Legacy("io")); err != nil {
+			return stream, fmt.Errorf("make a scratch disk: %w", err)
+		}
+		r.add(wire.RoleScratch, theirs)
+		wanted.DiskRate, wanted.Device = limits.DiskRate, m.disk.device
+	}
+	group, err := cgroups.NewGroup(wanted)
+	if err != nil {
+		return stream, err
+	}
+	m.group = group
+	return stream, s.addCgroups(r, group)
+}
+
+func (s *snapshot) addCgroups(r *request, group *host.Group) error {
+	open := func(role wire.Role, path string, flag int) error {
+		if path == "" {
+			return nil
+		}
+		fd, err := unix.Open(path, flag|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return &os.PathError{Op: "open", Path: path, Err: err}
+		}
+		r.add(role, os.NewFile(uintptr(fd), path))
+		return nil
+	}
+	_ = open(wire.RoleMemoryPeak, group.MemoryPeak, unix.O_RDONLY)
+	err := errors.Join(
+		s.runtime.delegate(group.Unified, ""),
+		open(wire.RoleCgroup, group.Unified, unix.O_RDONLY|unix.O_DIRECTORY),
+		open(wire.RoleMemoryEvents, group.MemoryEvents, unix.O_RDONLY),
+		open(wire.RoleProcessEvents, group.ProcessEvents, unix.O_RDONLY),
+	)
+	for _, dir := range group.Legacy {
+		err = errors.Join(err, open(wire.RoleThreadGroup, filepath.Join(dir, "tasks"), unix.O_WRONLY))
+	}
+	return err
+}
+
+// machine is one sandbox, whose guest agent is the template's child.
+type machine struct {
+	host     *host.Host
+	lifeline *net.UnixConn
+	group    *host.Group
+	disk     *disk
+	ending   ending
+}
+
+// The guest's own count is the kernel's.
+func (*machine) CPU() (time.Duration, bool) { return 0, false }
+
+func (m *machine) Fault(broken bool) error {
+	// Nothing inside can kill the agent, which is its PID 1, or the template.
+	if broken && m.ending.await(m.lifeline, 5*time.Second) && m.ending.killed {
+		return errors.New("the sandbox was killed from outside")
+	}
+	if m.disk != nil {
+		return m.host.DiskFull()
+	}
+	return nil
+}
+
+func (m *machine) Destroy() (err error) {
+	if m.disk != nil {
+		m.disk.abandon()
+		defer m.disk.close()
+	}
+	if m.lifeline != nil {
+		_ = m.lifeline.CloseWrite()
+		if !m.ending.await(m.lifeline, time.Minute) {
+			err = errors.New("a sandbox's processes would not die")
+		}
+		_ = m.lifeline.Close()
+	}
+	return errors.Join(err, m.group.Remove())
+}
+
+// ending is what the lifeline has said.
+type ending struct {
+	mu            sync.Mutex
+	known, killed bool
+}
+
+func (e *ending) await(lifeline *net.UnixConn, patience time.Duration) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.known {
+		_ = lifeline.SetReadDeadline(time.Now().Add(patience))
+		var status [1]byte
+		n, err := lifeline.Read(status[:])
+		e.known = !errors.Is(err, os.ErrDeadlineExceeded)
+		e.killed = e.known && (n == 0 || status[0] == 128+byte(unix.SIGKILL) || status[0] == 128+byte(unix.SIGTERM))
+	}
+	return e.known
+}

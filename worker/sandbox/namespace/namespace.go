@@ -1,0 +1,143 @@
+// Package namespace isolates with Linux namespaces, seccomp and cgroups. Its
+// snapshot is a template process that holds the image and a warm Python.
+package namespace
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+	"sync"
+
+	"github.com/rollfarm/rollfarm/tasks"
+	"github.com/rollfarm/rollfarm/worker/host"
+	"github.com/rollfarm/rollfarm/worker/sandbox"
+	"github.com/rollfarm/rollfarm/worker/sandbox/internal/remote"
+)
+
+const name = "namespace"
+
+// Runtime is the namespace sandbox.Runtime.
+type Runtime struct {
+	host   *host.Host
+	probed sync.Once
+	health sandbox.Health
+
+	ids host.IDMap
+	// templates is the cgroup of every template and guest agent.
+	templates *host.Group
+	// noDisks says why sandboxes cannot have scratch disks.
+	noDisks error
+}
+
+// New returns the runtime. It starts nothing yet.
+func New(h *host.Host) *Runtime { return &Runtime{host: h} }
+
+// Probe implements sandbox.Runtime.
+func (r *Runtime) Probe(ctx context.Context) sandbox.Health {
+	r.probed.Do(func() {
+		r.health = sandbox.Health{Runtime: name, Isolation: tasks.IsolationNamespace}
+		if _, err := r.host.Guest(); err != nil {
+			r.health.Problem, r.health.Fix = err.Error(), "make build"
+		} else if err := r.trial(ctx); err != nil {
+			r.health.Problem, r.health.Fix = "a trial sandbox failed: "+err.Error(), fix()
+		} else {
+			r.health.Notes = r.notes()
+		}
+	})
+	return r.health
+}
+
+func (r *Runtime) trial(ctx context.Context) (err error) {
+	r.ids, r.noDisks = host.SandboxIDs(), checkDisks()
+	if r.templates, err = r.host.Cgroups().NewGroup(host.GroupLimits{}); err != nil {
+		return err
+	}
+	// Moving a process between two cgroups takes leave to write their common parent.
+	if err := r.delegate(r.host.Cgroups().Unified, "cgroup.procs"); err != nil {
+		return err
+	}
+	limits := tasks.Limits{CPUs: 1, Memory: 32 << 20, Disk: 16 << 20, Processes: 16}
+	snapshot, err := r.snapshot(ctx, sandbox.Spec{Root: sandbox.EmptyRoot{}, Workdir: "/", Limits: limits})
+	if err != nil {
+		return err
+	}
+	fork, err := snapshot.Fork(ctx, sandbox.ForkOptions{Light: true})
+	if err == nil {
+		err = fork.Destroy()
+	}
+	return errors.Join(err, snapshot.Close())
+}
+
+// delegate gives a cgroup's folder or file to the sandboxes' root.
+func (r *Runtime) delegate(cgroup, file string) error {
+	if cgroup == "" || r.ids.UIDs[0].HostID == os.Geteuid() {
+		return nil
+	}
+	return os.Chown(cgroup+"/"+file, r.ids.UIDs[0].HostID, -1)
+}
+
+func fix() string {
+	for _, setting := range []struct{ name, bad, good string }{
+		{"kernel.apparmor_restrict_unprivileged_userns", "1", "0"},
+		{"kernel.unprivileged_userns_clone", "0", "1"},
+		{"user.max_user_namespaces", "0", "65536"},
+	} {
+		if value, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(setting.name, ".", "/")); strings.TrimSpace(string(value)) == setting.bad {
+			return "sudo sysctl " + setting.name + "=" + setting.good
+		}
+	}
+	return "use Linux 5.14 or later; in a container, run it with --privileged and put ROLLFARM_HOME on a volume"
+}
+
+func (r *Runtime) notes() []string {
+	var notes []string
+	cgroups := r.host.Cgroups()
+	if !cgroups.Controls("memory") || !cgroups.Controls("pids") {
+		notes = append(notes, "without cgroups of its own, limits.memory and limits.processes are checked only every 50 ms; `systemd-run --user --scope -p Delegate=yes rollfarm …` gives it some")
+	}
+	if !cgroups.Controls("cpu") {
+		notes = append(notes, "limits.cpus is not enforced, for want of the cpu cgroup controller")
+	}
+	if r.noDisks != nil {
+		notes = append(notes, "sandboxes keep their files in memory, so those may count toward limits.memory and limits.disk_rate does not apply: "+r.noDisks.Error())
+	} else if !cgroups.Controls("io") {
+		notes = append(notes, "limits.disk_rate is not enforced, for want of the io cgroup controller")
+	}
+	if r.ids.Single() {
+		notes = append(notes, "root is the only user in a sandbox; for more, install uidmap and give this user a range in /etc/subuid and /etc/subgid")
+	}
+	return notes
+}
+
+// Snapshot implements sandbox.Runtime.
+func (r *Runtime) Snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snapshot, error) {
+	if err := r.Probe(ctx).Err(); err != nil {
+		return nil, err
+	}
+	return r.snapshot(ctx, spec)
+}
+
+func (r *Runtime) snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snapshot, error) {
+	guest, err := r.host.Guest()
+	if err != nil {
+		return nil, err
+	}
+	tree, err := r.host.Tree(ctx, r.ids, spec.Root.Digest(), spec.Root.WriteTar)
+	if err != nil {
+		return nil, err
+	}
+	s := &snapshot{runtime: r, spec: spec, tree: tree}
+	if s.template, err = startTemplate(ctx, s); err != nil {
+		return nil, errors.Join(err, tree.Close())
+	}
+	s.info = s.template.info
+	s.info.Runtime, s.info.Digest = name, "sha256:"+remote.Digest(name, spec, guest.Digest)
+	s.info.SingleUser, s.info.FilesInMemory = r.ids.Single(), r.noDisks != nil
+	if s.info.SingleUser && s.info.UID+s.info.GID != 0 {
+		return nil, errors.Join(&sandbox.BuildError{
+			Reason: "the environment's user is not root, and this host gives a sandbox no other; see `rollfarm doctor`",
+		}, s.Close())
+	}
+	return s, nil
+}
