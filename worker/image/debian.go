@@ -2,6 +2,7 @@ package image
 
 import (
 	"cmp"
+	"fmt"
 	"io"
 	"os"
 	"regexp"
@@ -16,8 +17,8 @@ const defaultSuite = "bookworm"
 var defaultPackages = []string{"ca-certificates", "procps", "python-is-python3", "python3", "python3-pip", "python3-pytest"}
 
 // unsatisfiable is how apt speaks of a suite or packages that do not exist or go together.
-var unsatisfiable = regexp.MustCompile(`Unable to locate package|has no installation candidate|Couldn't find any package|` +
-	`Version '.*' for '.*' was not found|unmet dependencies|Release'?\s+404 `)
+var unsatisfiable = regexp.MustCompile(`.*(Unable to locate package|has no installation candidate|Couldn't find any package|` +
+	`Version '.*' for '.*' was not found|unmet dependencies|Release'?\s+404 ).*`)
 
 func (b *build) debian(suite string, extra []string) (*stage, error) {
 	suite = cmp.Or(suite, defaultSuite)
@@ -37,8 +38,8 @@ func (b *build) debian(suite string, extra []string) (*stage, error) {
 			mode = "--mode=unshare" // so that a kill leaves no mounts
 		}
 		err := b.Host.Mmdebstrap(b.ctx, tar, append([]string{mode}, args...)...)
-		if err != nil && unsatisfiable.MatchString(err.Error()) {
-			return failf("%v", err)
+		if cause := unsatisfiable.FindString(fmt.Sprint(err)); cause != "" {
+			return failf("%s; check `debian` and `packages`\n%v", cause, err)
 		}
 		return err
 	})

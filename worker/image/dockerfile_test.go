@@ -73,7 +73,7 @@ func TestBadDockerfiles(t *testing.T) {
 		"FROM scratch\nCOPY absent /":                  "Dockerfile:2 (COPY absent /): absent is not found",
 		"FROM scratch\nCOPY --chown=nobody * /":        `no user "nobody"`,
 		"FROM scratch\nCOPY --parents a /":             "Dockerfile:2: unknown flag: --parents",
-		"FROM scratch\nENV A=${B:?needed}":          "B: needed",
+		"FROM scratch\nENV A=${B:?needed}":             "B: needed",
 		"FROM scratch AS a\nCOPY --from=a / /":         "circle",
 	} {
 		b.refused(tasks.Environment{Image: tasks.Image{Dockerfile: text}}, want)
@@ -107,8 +107,11 @@ func TestCommands(t *testing.T) {
 	b.store.Runtime = workertest.Runtime(t, h, workertest.RuntimeName())
 	proxy, open := "first", 0
 	b.store.Network = func(context.Context, sandbox.Sandbox) (map[string]string, func(), error) {
-		open++
-		return map[string]string{"http_proxy": proxy}, func() { open-- }, nil
+		env := map[string]string{"http_proxy": proxy}
+		if open++; proxy == "down" {
+			proxy = "up"
+		}
+		return env, func() { open-- }, nil
 	}
 	small := "root.tar=" + string(smallRoot(t, h))
 	env := tasks.Environment{Image: tasks.Image{Dockerfile: `FROM scratch AS base
@@ -153,5 +156,10 @@ RUN id -u > /tmp/who
 	b.refused(env, "setup[1]", "exit status 3\nenv 0\nno good")
 	if strings.Count(b.notices, "building") != 1 || open != 0 {
 		t.Errorf("%d proxies are left, and only the new step should have run:\n%s", open, b.notices)
+	}
+
+	proxy, env.Setup[1] = "down", "echo $http_proxy >> tries; test $http_proxy = up || { echo 502 Bad Gateway; exit 1; }"
+	if !slices.Contains(b.build(env).entries, "workspace/tries=up\n") {
+		t.Error("a step that met a passing fault did not start afresh")
 	}
 }

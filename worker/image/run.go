@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 	"path"
+	"regexp"
 	"runtime"
 	"strings"
 	"time"
@@ -20,6 +21,7 @@ import (
 
 const (
 	stepWallTime = 2 * time.Hour
+	networkTries = 3
 	logTail      = 4 << 10
 )
 
@@ -65,8 +67,7 @@ type session struct {
 func (s *stage) run(label string, c command) error {
 	var changes *os.File
 	err := s.step(c, func(root *node) (err error) {
-		s.Host.Notice("building: " + label)
-		if changes, err = s.execute(root, c); err != nil {
+		if changes, err = s.persevere(label, root, c); err != nil {
 			return s.blame(err)
 		}
 		return s.takeChanges(root, changes, c.Mounts)
@@ -79,6 +80,31 @@ func (s *stage) run(label string, c command) error {
 		err = errors.Join(err, s.endSession()) // the fork differs from the stage
 	}
 	return errors.Join(err, changes.Close())
+}
+
+// networkFault is how common tools report a fault that may pass.
+var networkFault = regexp.MustCompile(`(?i)bad gateway|service unavailable|gateway time-?out|too many requests|(response|error:?) 50[234]\b|connection reset|timed out`)
+
+// persevere runs a command again, on a new fork, while it seems to fail of the network.
+// Leaving that to rollouts would run it for each of them where there is no network at all.
+func (s *stage) persevere(label string, root *node, c command) (*os.File, error) {
+	s.Host.Notice("building: " + label)
+	for try := 1; ; try++ {
+		changes, err := s.execute(root, c)
+		failure, ok := errors.AsType[*sandbox.BuildError](err)
+		if !ok || try == networkTries || s.Network == nil || c.Offline || !networkFault.MatchString(failure.Reason) {
+			return changes, err
+		}
+		s.Host.Notice("the network seems to have failed; trying again: " + label)
+		if err := s.endSession(); err != nil {
+			return nil, err
+		}
+		select {
+		case <-time.After(time.Duration(try*try) * time.Second):
+		case <-s.ctx.Done():
+			return nil, s.ctx.Err()
+		}
+	}
 }
 
 // execute returns all that differs from the snapshot once the command has run.
