@@ -28,34 +28,6 @@ type File struct {
 	Text string `json:"text,omitempty"`
 }
 
-// The scorer types.
-const (
-	ScoreFunction = "function"
-	ScoreScript   = "script"
-)
-
-// Score says how a task is graded. Defaults are filled in when the job is read.
-type Score struct {
-	Type     string        `json:"type"`
-	CPUTime  time.Duration `json:"cpu_time"`
-	WallTime time.Duration `json:"wall_time"`
-
-	// EntryPoint names the function under test; Tests is Python that calls it.
-	EntryPoint string `json:"entry_point,omitempty"`
-	Tests      string `json:"tests,omitempty"`
-	// Prelude is Python that comes before the completion (HumanEval's prompt).
-	// The tests may use the helpers that it defines.
-	Prelude string `json:"prelude,omitempty"`
-
-	// Run is a shell command; Files are laid over the workdir just before it.
-	Run        string `json:"run,omitempty"`
-	Files      []File `json:"files,omitempty"`
-	RewardFile string `json:"reward_file,omitempty"`
-	// Paths are where the agent's changes are carried from; empty means the workdir.
-	Paths   []string `json:"paths,omitempty"`
-	Network Network  `json:"network,omitzero"`
-}
-
 // The agent kinds.
 const (
 	AgentCommand = "command"
