@@ -39,7 +39,7 @@ func Compile(ctx context.Context, jobPath string, blobs blob.Sink) (Compiled, er
 		return Compiled{}, err
 	}
 	c := &compiler{
-		job: job, store: store, lines: map[string]int{}, warnings: store.warnings,
+		job: job, store: store, lines: map[string]int{},
 		plan: plan.NewWriter(blobs, job.Name, job.Seed, job.Agent),
 	}
 	if job.Samples != nil {
@@ -60,7 +60,7 @@ func Compile(ctx context.Context, jobPath string, blobs blob.Sink) (Compiled, er
 	if err != nil {
 		return Compiled{}, err
 	}
-	return Compiled{digest, manifest, source, slices.Concat(job.Warnings(), c.warnings), job.Destinations}, nil
+	return Compiled{digest, manifest, source, slices.Concat(job.Warnings(), store.warnings, c.warnings), job.Destinations}, nil
 }
 
 // compiler's steps put faults of the input in faults, and return any other error.
@@ -110,6 +110,9 @@ func (c *compiler) readTasks(ctx context.Context) error {
 }
 
 func (c *compiler) readDataset(ctx context.Context, dataset *tasks.Dataset) (err error) {
+	if isFolders, err := c.readFolders(ctx, dataset); isFolders {
+		return err
+	}
 	var layout *format
 	var rows int64
 	eachRecord(c.store.path(dataset.Path), dataset.At, &c.faults, func(r *record) bool {
@@ -123,9 +126,8 @@ func (c *compiler) readDataset(ctx context.Context, dataset *tasks.Dataset) (err
 		rows++
 		if dataset.Limit == 0 || rows <= dataset.Limit {
 			err = c.addRecord(ctx, layout, id, r)
-		} else if _, sampled := c.samples.groups[id]; sampled {
-			delete(c.samples.groups, id)
-			c.beyondLimit.add(id)
+		} else {
+			c.skipBeyondLimit(id)
 		}
 		err = cmp.Or(err, ctx.Err())
 		// Rows past the limit matter only to tell their samples from those of unknown tasks.
@@ -136,6 +138,33 @@ func (c *compiler) readDataset(ctx context.Context, dataset *tasks.Dataset) (err
 		c.faults.add(dataset.At.Errorf("%s has no tasks; add at least one", dataset.Path))
 	}
 	return err
+}
+
+func (c *compiler) skipBeyondLimit(id string) {
+	if c.samples == nil {
+		return
+	}
+	if _, sampled := c.samples.groups[id]; sampled {
+		delete(c.samples.groups, id)
+		c.beyondLimit.add(id)
+	}
+}
+
+func (c *compiler) addFolderTask(ctx context.Context, folder *taskFolder, task tasks.Task) error {
+	if _, repeated := c.lines[task.ID]; repeated {
+		c.faults.add(tasks.Position{File: folder.path}.Errorf("duplicate id %q; give each task its own", task.ID))
+		return nil
+	}
+	c.lines[task.ID] = 0
+	return c.addTask(ctx, task)
+}
+
+// asInputError places an error that has no position yet.
+func asInputError(at tasks.Position, err error) error {
+	if errors.As(err, new(*tasks.InputError)) {
+		return err
+	}
+	return at.Errorf("%v", explain(err))
 }
 
 func (c *compiler) addRecord(ctx context.Context, layout *format, id string, r *record) error {

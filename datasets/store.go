@@ -52,6 +52,11 @@ func (s *localStore) Formats() (names []string) {
 	for _, f := range formats {
 		names = append(names, f.name)
 	}
+	for _, f := range directoryFormats {
+		if !slices.Contains(names, f.name) {
+			names = append(names, f.name)
+		}
+	}
 	return names
 }
 

@@ -17,6 +17,12 @@ var environmentFields = map[string]field[Environment]{
 	"limits": {adds: true, read: func(v value) func(*Environment) {
 		limits := readLayer(v, limitFields)
 		return func(e *Environment) { e.Limits = limits.over(e.Limits) }
+	}, take: func(draft *Environment) func(*Environment) {
+		if draft.Limits == (Limits{}) {
+			return nil
+		}
+		limits := takeLayer(&draft.Limits, limitFields, Position{})
+		return func(e *Environment) { e.Limits = limits.over(e.Limits) }
 	}},
 }
 

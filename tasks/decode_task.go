@@ -18,7 +18,7 @@ func (j *Job) readTasks(v value) (inline []inlineTask) {
 		j.Dataset = dataset(v)
 		return nil
 	case v.isScalar():
-		v.fail("expected a list of tasks, found %s; for a file, write {from: PATH}", v.found())
+		j.Dataset = &Dataset{DataFile: *dataFile(v)}
 		return nil
 	case len(v.node.Content) == 0:
 		v.fail("there are no tasks; add at least one")
