@@ -61,11 +61,34 @@ type Score struct {
 	Paths   []string `json:"paths,omitempty"`
 	Network Network  `json:"network,omitzero"`
 
+	// User and Env are the grader's, over the environment's.
+	User string            `json:"user,omitempty"`
+	Env  map[string]string `json:"env,omitempty"`
+	// Logs asks for Harbor's folders: /logs/agent, /logs/artifacts and /logs/verifier
+	// exist and are open to all. The reward is /logs/verifier/reward.json, or else
+	// reward.txt there, whatever the exit status. It replaces RewardFile.
+	Logs bool `json:"logs,omitempty"`
+	// Environment, if set, is a separate grader's own machine, complete with limits.
+	// It receives neither the task's files nor the workdir: only all that is at
+	// Paths, changed or not, and with Logs /logs/artifacts. Sandbox is not used.
+	Environment *Environment `json:"environment,omitempty"`
+	// Exclude leaves out of those what matches a pattern, by name or by path.
+	Exclude []string `json:"exclude,omitempty"`
+	// Collect runs in the agent's sandbox once the agent has ended. Failures are ignored.
+	Collect []Hook `json:"collect,omitempty"`
+
 	// Patch is a diff that adds the hidden tests. Parser names the runner whose log is read.
 	Patch      string   `json:"patch,omitempty"`
 	Parser     string   `json:"parser,omitempty"`
 	FailToPass []string `json:"fail_to_pass,omitempty"`
 	PassToPass []string `json:"pass_to_pass,omitempty"`
+}
+
+// Hook is a shell command. A zero WallTime means a minute.
+type Hook struct {
+	Command  string        `json:"command"`
+	User     string        `json:"user,omitempty"`
+	WallTime time.Duration `json:"wall_time,omitempty"`
 }
 
 // Case is one run of a program.
