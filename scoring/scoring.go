@@ -65,6 +65,8 @@ func (e *TaskError) Error() string { return e.Reason }
 type Scorer interface {
 	// GradesFiles reports whether it needs Work.Changes.
 	GradesFiles() bool
+	// NeedsSandbox reports whether it forks at all.
+	NeedsSandbox() bool
 	// Grade fails with a *TaskError, or else with a fault of the farm.
 	Grade(ctx context.Context, request Request) (Grade, error)
 }
@@ -72,10 +74,11 @@ type Scorer interface {
 // For returns the scorer that score describes, or a *TaskError.
 func For(score tasks.Score) (Scorer, error) {
 	switch score.Type {
-	case tasks.ScoreFunction:
-		return function{score}, nil
 	case tasks.ScoreScript:
 		return script{score}, nil
+	}
+	if scorer := completionScorer(score); scorer != nil {
+		return scorer, nil
 	}
 	return nil, &TaskError{Reason: fmt.Sprintf("this worker knows no scorer of type %q: upgrade it", score.Type)}
 }

@@ -20,7 +20,8 @@ const (
 // script runs a shell command on the agent's changes, in a clean fork.
 type script struct{ tasks.Score }
 
-func (script) GradesFiles() bool { return true }
+func (script) GradesFiles() bool  { return true }
+func (script) NeedsSandbox() bool { return true }
 
 func (s script) Grade(ctx context.Context, r Request) (Grade, error) {
 	return controlled(ctx, r, s.try, newLayout(r, s.Score).stripped())

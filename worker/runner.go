@@ -48,7 +48,7 @@ type Runner struct {
 func (r *Runner) Run(ctx context.Context, rollout tasks.Rollout, commit func(tasks.Result) error) error {
 	row := tasks.NewResult(rollout)
 	row.StartedAt = time.Now().UTC()
-	l, err := r.begin(ctx, rollout, &row)
+	l, err := r.begin(ctx, rollout, &row, needsSandbox(rollout))
 	if err == nil {
 		defer l.end()
 		err = l.run(ctx)
@@ -122,6 +122,21 @@ func (f *forfeit) Error() string { return "after the agent started: " + f.cause.
 
 // attempt runs a rollout's agent and fills in the agent's columns of row.
 func (l *life) attempt(ctx context.Context, rollout tasks.Rollout, gradesFiles bool, row *tasks.Result) (scoring.Work, error) {
+	if rollout.Stored != nil {
+		row.Completion, row.AgentStatus = rollout.Stored.Completion, string(process.Exited)
+		work := scoring.Work{Completion: rollout.Stored.Completion}
+		var err error
+		if patch := rollout.Stored.Patch; gradesFiles && len(patch) > 0 {
+			work.Changes, err = layer.Spool(l.tempDir, l.site.Roots(rollout.Task.Score.Paths), int64(len(patch)), func(w io.Writer) error {
+				_, err := w.Write(patch)
+				return err
+			})
+		}
+		if scoring.Blame(err) != "" {
+			err = &scoring.TaskError{Reason: "the stored patch is damaged: " + err.Error()}
+		}
+		return work, err
+	}
 	plan, err := agent.For(rollout, gradesFiles)
 	if err != nil {
 		return scoring.Work{}, &scoring.TaskError{Reason: err.Error()}
@@ -190,6 +205,7 @@ func (l *life) changes(ctx context.Context, box sandbox.Sandbox, plan agent.Plan
 // reference produces the work of the task's own solution.
 func (l *life) reference(ctx context.Context, gradesFiles bool) (scoring.Work, error) {
 	rollout := l.rollout
+	rollout.Stored = nil
 	rollout.Agent = &tasks.Agent{Kind: tasks.AgentOracle, WallTime: max(rollout.Agent.WallTime, rollout.Task.Score.WallTime)}
 	work, err := l.attempt(ctx, rollout, gradesFiles, &tasks.Result{})
 	if lost := (*forfeit)(nil); errors.As(err, &lost) {

@@ -27,9 +27,18 @@ type life struct {
 	releases        []func()
 }
 
+func needsSandbox(rollout tasks.Rollout) bool {
+	scorer, err := scoring.For(rollout.Task.Score)
+	return len(rollout.Task.Steps) > 0 || err == nil && scorer.NeedsSandbox() || rollout.Stored == nil && rollout.Agent.Kind == tasks.AgentCommand
+}
+
 // begin gathers all that a rollout will need, so that it never waits while it holds a sandbox.
-func (r *Runner) begin(ctx context.Context, rollout tasks.Rollout, row *tasks.Result) (*life, error) {
+func (r *Runner) begin(ctx context.Context, rollout tasks.Rollout, row *tasks.Result, sandboxed bool) (*life, error) {
 	l := &life{rollout: rollout, row: row, tempDir: r.TempDir, forks: &forks{gateway: r.Egress, row: row}}
+	if !sandboxed {
+		row.Runtime, row.CPUScale = "none", 1
+		return l, nil
+	}
 	environment := rollout.Task.Environment
 	var err error
 	l.plain, err = l.acquire(ctx, r.Snapshots, environment)
@@ -97,7 +106,7 @@ func (l *life) stage(ctx context.Context, rollout tasks.Rollout, plan agent.Plan
 // Shell runs a shell in a fork as the rollout's agent would find it. Just before
 // that, attach gives the command its streams, its terminal and any more variables.
 func (r *Runner) Shell(ctx context.Context, rollout tasks.Rollout, attach func(*process.Command) error) (process.Exit, error) {
-	l, err := r.begin(ctx, rollout, &tasks.Result{})
+	l, err := r.begin(ctx, rollout, &tasks.Result{}, true)
 	if err != nil {
 		return process.Exit{}, err
 	}
