@@ -8,7 +8,7 @@ PYTHON_SOURCE = $(shell git ls-files '*.py' | grep -v -e _test.py -e testdata/ -
 # Concurrent packages that do not link the Temporal server, which is slow to build twice.
 RACE = ./internal/... ./worker/host/... ./worker/sandbox/internal/... ./worker/sandbox/runtimes/...
 
-.PHONY: build demo test test-firecracker lint bench host dev clean
+.PHONY: build demo test test-firecracker test-cgroup2 lint bench host dev clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/...
@@ -24,6 +24,11 @@ test: dev build
 test-firecracker: host build
 	go test -c -o bin/ ./worker/sandbox/firecracker ./e2e
 	go run ./deploy/lab 'bin/firecracker.test -test.v -test.timeout 2h; cd e2e; ../bin/e2e.test -test.v -test.timeout 2h'
+
+# The lab has cgroup v2 alone, whatever this host has.
+test-cgroup2: host build
+	go test -c -o bin/ ./worker/sandbox/namespace
+	go run ./deploy/lab -runtime namespace 'bin/namespace.test -test.v -test.short -test.timeout 2h'
 
 lint: dev $(GOLANGCI_LINT)
 	@unformatted=$$(gofmt -l $$(git ls-files '*.go')); test -z "$$unformatted" || { echo "Not formatted: $$unformatted"; exit 1; }

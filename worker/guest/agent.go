@@ -16,9 +16,13 @@ import (
 
 // agent serves one sandbox. Each runtime's start-up fills in what it has.
 type agent struct {
-	// root is the merged view, upper its writable layer and lower the image.
-	root, upper, lower *os.Root
-	confine            confinement
+	// plain is the merged view, upper its writable layer and lower the image.
+	plain        view
+	upper, lower *os.Root
+	// outside is the folder above the root, on a kernel without mount namespaces.
+	outside  *os.File
+	shielded sync.Map // of *view, by number
+	confine  confinement
 	// ownKernel says that clock and entropy are this sandbox's to set.
 	ownKernel bool
 
@@ -95,10 +99,16 @@ func (a *agent) handle(stream *yamux.Stream) {
 	if conn.ReceiveMessage(&request) != nil {
 		return
 	}
+	v := &a.plain
+	if shielded, ok := a.shielded.Load(request.View); ok {
+		v = shielded.(*view)
+	}
 	var err error
 	switch {
+	case request.Shield != nil:
+		err = a.shield(request.View, *request.Shield)
 	case request.Exec != nil:
-		a.exec(conn, *request.Exec, a.killSignal(stream.StreamID()))
+		a.exec(v, conn, *request.Exec, a.killSignal(stream.StreamID()))
 		a.forgetKillSignal(stream.StreamID())
 		return
 	case request.Kill != 0:
@@ -109,10 +119,10 @@ func (a *agent) handle(stream *yamux.Stream) {
 		return
 	case request.Put:
 		data := &dataReader{conn: conn}
-		err = unpack(a.root, data)
+		v.withFiles(func() { err = unpack(v.root, data) })
 		_, _ = io.Copy(io.Discard, data) // the host reads our answer only after its last write
 	case request.Get != nil:
-		err = a.pack(*request.Get, conn.Writer(wire.KindData))
+		v.withFiles(func() { err = a.pack(v, *request.Get, conn.Writer(wire.KindData)) })
 	case request.Listen != 0:
 		err = forward(stream.Session(), request.Listen)
 	}

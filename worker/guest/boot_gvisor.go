@@ -3,7 +3,11 @@ package guest
 import (
 	"errors"
 	"os"
+	"os/exec"
+	"os/signal"
+	"runtime"
 	"strconv"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -12,19 +16,57 @@ import (
 // /image. The host is on standard input and output, the only descriptors that
 // survive a restore. diskSize is in bytes.
 func BootGVisor(diskSize string) error {
+	if os.Getenv(supervisedVariable) == "" {
+		return supervise()
+	}
+	gate := os.NewFile(3, "gate")
+	_, _ = gate.Read(make([]byte, 1)) // the supervisor closes it when it is ready
+	_ = gate.Close()
 	size, err := strconv.ParseInt(diskSize, 10, 64)
+	signal.Notify(make(chan os.Signal, 1)) // catch them all, since ignoring is inherited
 	a, s := &agent{}, steps{err: err}
+	a.confine.ownMemory = true
 	s.mount("tmpfs", "/scratch", "tmpfs", 0, "mode=755,size="+strconv.FormatInt(size, 10))
 	s.overlay(a, "/image", "/scratch", "/merged", "")
 	s.devices("/merged")
 	s.mount("proc", "/merged/proc", "proc", 0, "")
 	s.mount("sysfs", "/merged/sys", "sysfs", unix.MS_RDONLY, "")
-	s.do("switch to the root", func() error { return errors.Join(unix.Chroot("/merged"), unix.Chdir("/")) })
+	s.mount("tmpfs", "/tmp", "tmpfs", 0, "mode=755")
+	s.do("switch to the root", func() (err error) {
+		a.outside, err = os.Open("/")
+		return errors.Join(err, unix.Chroot("/merged"), unix.Chdir("/"))
+	})
 	s.settle(a)
 	if s.err != nil {
 		return s.err
 	}
 	return a.serve(standardStream{})
+}
+
+const supervisedVariable = "ROLLFARM_SUPERVISED"
+
+// supervise runs the agent in a PID namespace below ours. gVisor lets a command
+// kill its PID 1, and were that the container's, runsc would report it just as
+// it reports a kill from outside: the command would earn a retry.
+func supervise() error {
+	agent := exec.Command("/init", os.Args[1:]...)
+	agent.Env, agent.Stdin, agent.Stdout, agent.Stderr = append(os.Environ(), supervisedVariable+"=1"), os.Stdin, os.Stdout, os.Stderr
+	agent.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Setsid: true}
+	gate, open, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	agent.ExtraFiles = []*os.File{gate}
+	if !refusesNoAutomount() {
+		return errors.Join(open.Close(), agent.Run())
+	}
+	runtime.LockOSThread()
+	if err := errors.Join(stopAtNoAutomount(), agent.Start()); err != nil {
+		return err
+	}
+	seize(agent.Process.Pid)
+	_ = open.Close()
+	return clearNoAutomount(agent.Process.Pid)
 }
 
 type standardStream struct{}

@@ -30,6 +30,7 @@ func RunSandbox() error {
 	if err := json.Unmarshal([]byte(os.Getenv(configVariable)), &config); err != nil {
 		return err
 	}
+	ignoreDeadlySignals()
 	a := &agent{}
 	files := map[wire.Role]*os.File{}
 	for i, role := range config.Files {

@@ -84,10 +84,7 @@ func (t *template) prepare(env wire.Environment) (wire.Ready, error) {
 	s.do("read the id maps", t.readIDMaps)
 	s.do("filter system calls", installFilter)
 	s.do("bring up the loopback", raiseLoopback)
-	s.do("start the process table", func() (err error) {
-		t.processes, err = newProcessTable(func() error { return nil })
-		return err
-	})
+	t.processes = newProcessTable()
 
 	// The interpreter gets a view like a sandbox's, and so do we while we set it up.
 	a := &agent{}
@@ -101,7 +98,7 @@ func (t *template) prepare(env wire.Environment) (wire.Ready, error) {
 		outside, err = os.Open("/")
 		return errors.Join(err, unix.Chroot("/warm"), unix.Chdir("/"))
 	})
-	s.openRoot(&a.root, "/")
+	s.openRoot(&a.plain.root, "/")
 	if s.err != nil {
 		return wire.Ready{}, s.err
 	}

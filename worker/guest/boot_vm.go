@@ -17,6 +17,7 @@ import (
 // BootVM is the init of a microVM, started from an initramfs that holds it and
 // the kernel modules to load. The host is reached over "vsock" or "serial".
 func BootVM(transport string) error {
+	ignoreDeadlySignals()
 	a := &agent{ownKernel: true}
 	var s steps
 	s.mount("devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, "")

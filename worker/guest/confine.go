@@ -31,6 +31,8 @@ type confinement struct {
 	memoryEvents, processEvents *os.File
 	// memoryPeak may be nil too.
 	memoryPeak *os.File
+	// ownMemory says that /proc/meminfo is about this sandbox alone.
+	ownMemory bool
 	// firstTick puts off the first look at a command, where looking is slow.
 	firstTick time.Duration
 
@@ -112,10 +114,10 @@ func (c *confinement) nextTick(elapsed time.Duration) time.Duration {
 // overLimit names a limit that has been passed and that no kernel enforces.
 func (c *confinement) overLimit(used usage, env wire.Environment) process.Status {
 	switch {
-	case c.memoryEvents == nil && used.memory > env.Memory:
-		return process.MemoryLimit
 	case c.processEvents == nil && used.threads > env.Processes:
 		return process.ProcessLimit
+	case c.memoryEvents == nil && used.memory > env.Memory:
+		return process.MemoryLimit
 	}
 	return ""
 }

@@ -31,6 +31,7 @@ const (
 // launch is a command with everything about it resolved, and then started.
 type launch struct {
 	wire.Exec
+	view    *view
 	who     account
 	env     map[string]string
 	dir     string
@@ -45,10 +46,10 @@ type launch struct {
 
 // exec runs a command to its end. The host decides when time is up, from the
 // events sent here, because only it knows how busy the real CPUs were.
-func (a *agent) exec(conn *wire.Conn, request wire.Exec, kill <-chan struct{}) {
-	l, err := a.takeStandby(request), error(nil)
+func (a *agent) exec(v *view, conn *wire.Conn, request wire.Exec, kill <-chan struct{}) {
+	l, err := a.takeStandby(v, request), error(nil)
 	if l == nil {
-		l, err = a.launch(request)
+		l, err = a.launch(v, request)
 	}
 	if err != nil {
 		last := wire.Event{Status: process.Exited, Code: codeCannotRun}
@@ -69,8 +70,13 @@ func (a *agent) exec(conn *wire.Conn, request wire.Exec, kill <-chan struct{}) {
 	l.tree.release()
 }
 
-func (a *agent) launch(request wire.Exec) (_ *launch, err error) {
-	l := &launch{Exec: request, who: a.user, counters: a.confine.counters()}
+func (a *agent) launch(v *view, request wire.Exec) (l *launch, err error) {
+	v.starter.do(func() { l, err = a.launchHere(v, request) })
+	return l, err
+}
+
+func (a *agent) launchHere(v *view, request wire.Exec) (_ *launch, err error) {
+	l := &launch{Exec: request, view: v, who: a.user, counters: a.confine.counters()}
 	if request.User != "" {
 		if l.who, err = lookUpAccount(request.User); err != nil {
 			return nil, err
@@ -83,7 +89,7 @@ func (a *agent) launch(request wire.Exec) (_ *launch, err error) {
 	if l.tree, err = a.confine.newTree(a); err != nil {
 		return nil, fmt.Errorf("track the command: %w", err)
 	}
-	if l.streams, err = openStreams(request.Terminal); err != nil {
+	if l.streams, err = openStreams(request.Terminal, l.who.uid); err != nil {
 		l.tree.release()
 		return nil, fmt.Errorf("open the command's streams: %w", err)
 	}
@@ -158,7 +164,7 @@ func (a *agent) limitMet(before limitCounters) process.Status {
 var errNotFound = errors.New("command not found")
 
 func (a *agent) start(l *launch) (int, <-chan ending, error) {
-	if l.Python != nil && a.python.serves(l) {
+	if l.Python != nil && l.view == &a.plain && a.python.serves(l) {
 		pid, ended, err := a.python.start(l, a.confine.threadGroups)
 		if !errors.Is(err, errPythonGone) {
 			return pid, ended, err
@@ -168,7 +174,7 @@ func (a *agent) start(l *launch) (int, <-chan ending, error) {
 		return 0, nil, fmt.Errorf("python3: %w", errNotFound)
 	}
 	// Given the path, the kernel would follow /proc's links to folders that we hold open.
-	dir, err := a.root.OpenFile(relative(l.dir), os.O_RDONLY|unix.O_DIRECTORY, 0)
+	dir, err := l.view.root.OpenFile(relative(l.dir), os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return 0, nil, fmt.Errorf("cannot run in %s: %w", l.dir, errors.Unwrap(err))
 	}

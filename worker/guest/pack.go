@@ -22,9 +22,9 @@ var errTooLarge = errors.New("too large")
 const tarBlock = 512
 
 // pack writes the files that request asks for as a tar.
-func (a *agent) pack(request wire.Get, to io.Writer) error {
+func (a *agent) pack(v *view, request wire.Get, to io.Writer) error {
 	buffered := bufio.NewWriterSize(to, 32<<10)
-	p := packer{agent: a, out: tar.NewWriter(buffered), left: request.Limit, inodes: map[[2]uint64]string{}}
+	p := packer{agent: a, view: v, out: tar.NewWriter(buffered), left: request.Limit, inodes: map[[2]uint64]string{}}
 	for _, name := range request.Paths {
 		resolved, err := resolveParent(name)
 		if err != nil {
@@ -44,21 +44,22 @@ func (a *agent) pack(request wire.Get, to io.Writer) error {
 
 // packer reads each file at its resolved path and writes it under its name.
 type packer struct {
-	agent  *agent
+	agent *agent
+	*view
 	out    *tar.Writer
 	left   int64
 	inodes map[[2]uint64]string
 }
 
 func (p *packer) whole(resolved, name string) error {
-	info, err := p.agent.root.Lstat(resolved)
+	info, err := p.root.Lstat(resolved)
 	if err != nil {
 		return nil
 	}
 	if err := p.write(resolved, name, info); err != nil || !info.IsDir() {
 		return err
 	}
-	children, err := listDir(p.agent.root, resolved)
+	children, err := listDir(p.root, resolved)
 	for _, child := range children {
 		if err := p.whole(path.Join(resolved, child), path.Join(name, child)); err != nil {
 			return err
@@ -75,7 +76,7 @@ func (p *packer) changed(resolved, name string, parentInImage bool) error {
 	if parentInImage {
 		old, _ = p.agent.lower.Lstat(resolved)
 	}
-	info, err := p.agent.root.Lstat(resolved)
+	info, err := p.root.Lstat(resolved)
 	if err != nil {
 		if old == nil {
 			return nil
@@ -96,7 +97,7 @@ func (p *packer) changed(resolved, name string, parentInImage bool) error {
 	inImage := old != nil && old.IsDir()
 	if inImage {
 		before, errBefore := listDir(p.agent.lower, resolved)
-		now, errNow := listDir(p.agent.root, resolved)
+		now, errNow := listDir(p.root, resolved)
 		if err := errors.Join(errBefore, errNow); err != nil {
 			return err
 		}
@@ -127,7 +128,7 @@ func (p *packer) write(resolved, name string, info fs.FileInfo) (err error) {
 		header.Typeflag, header.Name = tar.TypeDir, name+"/"
 	case info.Mode()&fs.ModeSymlink != 0:
 		header.Typeflag = tar.TypeSymlink
-		if header.Linkname, err = p.agent.root.Readlink(resolved); err != nil {
+		if header.Linkname, err = p.root.Readlink(resolved); err != nil {
 			return err
 		}
 	case !info.Mode().IsRegular():
@@ -143,11 +144,14 @@ func (p *packer) write(resolved, name string, info fs.FileInfo) (err error) {
 	if err := p.header(header); err != nil || header.Size == 0 {
 		return err
 	}
-	f, err := p.agent.root.OpenFile(resolved, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	f, err := p.root.OpenFile(resolved, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = f.Close() }()
+	if err := p.check(name, f); err != nil {
+		return err
+	}
 	if _, err := io.CopyN(p.out, f, header.Size); err != nil {
 		return fmt.Errorf("read /%s: %w", name, err)
 	}

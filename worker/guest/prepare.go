@@ -21,7 +21,10 @@ func (a *agent) prepare(env wire.Environment) (wire.Ready, error) {
 	if err := a.confine.limit(env); err != nil {
 		return wire.Ready{}, fmt.Errorf("set limits: %w", err)
 	}
-	socket, path, err := spawnPython(a.processes, a.environ(a.user, nil), a.env)
+	var socket *os.File
+	var path string
+	var err error
+	a.plain.starter.do(func() { socket, path, err = spawnPython(a.processes, a.environ(a.user, nil), a.env) })
 	if socket != nil {
 		a.python = attachPython(a.processes, socket, path)
 		a.python.awaitServing()
@@ -39,7 +42,7 @@ func (a *agent) adopt(env wire.Environment) (err error) {
 		return environmentError{err}
 	}
 	if env.Workdir, err = securejoin.SecureJoin("/", env.Workdir); err == nil {
-		err = makeDirs(a.root, relative(env.Workdir), a.user.uid, a.user.gid)
+		err = makeDirs(a.plain.root, relative(env.Workdir), a.user.uid, a.user.gid)
 	}
 	if err != nil {
 		return environmentError{fmt.Errorf("make the workdir: %w", err)}

@@ -39,21 +39,16 @@ func endingOf(status unix.WaitStatus, cpu time.Duration, rssKiB int64) ending {
 	return ending{code: code, cpu: cpu, rss: rssKiB << 10}
 }
 
-// processTable starts processes and, as PID 1, reaps all of them.
+// processTable reaps every process, as PID 1 must, and tells those who wait.
 type processTable struct {
-	starts chan func()
-
 	mu      sync.Mutex
 	waiting map[int]chan ending
 	// orphanCPU is what reaped processes that nobody waited for had used.
 	orphanCPU time.Duration
 }
 
-// newProcessTable runs setUp on the thread that starts every process, which
-// inherits that thread's capability bounds and v1 cgroups.
-func newProcessTable(setUp func() error) (*processTable, error) {
-	t := &processTable{starts: make(chan func()), waiting: map[int]chan ending{}}
-	ignoreDeadlySignals()
+func newProcessTable() *processTable {
+	t := &processTable{waiting: map[int]chan ending{}}
 	children := make(chan os.Signal, 1)
 	signal.Notify(children, unix.SIGCHLD)
 	go func() {
@@ -61,15 +56,32 @@ func newProcessTable(setUp func() error) (*processTable, error) {
 			t.reap()
 		}
 	}()
-	failed := make(chan error)
+	return t
+}
+
+// thread runs work on one thread of its own. Capability bounds, v1 cgroups and
+// the root folder belong to a thread, and a process inherits those of the one that starts it.
+type thread chan func()
+
+func newThread(setUp func() error) (t thread, err error) {
+	t = make(thread)
 	go func() {
 		runtime.LockOSThread()
-		failed <- setUp()
-		for start := range t.starts {
-			start()
+		for work := range t {
+			work()
 		}
 	}()
-	return t, <-failed
+	t.do(func() { err = setUp() })
+	return t, err
+}
+
+func (t thread) do(work func()) {
+	done := make(chan struct{})
+	t <- func() {
+		defer close(done)
+		work()
+	}
+	<-done
 }
 
 // ignoreDeadlySignals removes Go's handlers. The kernel drops a signal that is
@@ -85,9 +97,9 @@ func ignoreDeadlySignals() {
 }
 
 // boundCapabilities limits what the calling thread's children can ever hold.
-func boundCapabilities() error {
+func boundCapabilities(kept []int) error {
 	for capability := range 64 {
-		if slices.Contains(commandCapabilities, capability) {
+		if slices.Contains(kept, capability) {
 			continue
 		}
 		if err := unix.Prctl(unix.PR_CAPBSET_DROP, uintptr(capability), 0, 0, 0); err == unix.EINVAL {
@@ -105,18 +117,15 @@ func boundCapabilities() error {
 	return unix.Capset(&header, &sets[0])
 }
 
-func (t *processTable) start(path string, argv []string, attr *syscall.ProcAttr) (pid int, ended <-chan ending, err error) {
-	done := make(chan struct{})
-	t.starts <- func() {
-		defer close(done)
-		t.mu.Lock() // so that it is not reaped before it is known
-		defer t.mu.Unlock()
-		if pid, err = syscall.ForkExec(path, argv, attr); err == nil {
-			ended = t.expectLocked(pid)
-		}
+// start starts a process from the calling thread.
+func (t *processTable) start(path string, argv []string, attr *syscall.ProcAttr) (int, <-chan ending, error) {
+	t.mu.Lock() // so that it is not reaped before it is known
+	defer t.mu.Unlock()
+	pid, err := syscall.ForkExec(path, argv, attr)
+	if err != nil {
+		return 0, nil, err
 	}
-	<-done
-	return pid, ended, err
+	return pid, t.expectLocked(pid), nil
 }
 
 // expect waits for a process that another parent started.

@@ -12,6 +12,8 @@ import (
 
 const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 
+var harmlessDevices = []string{"null", "zero", "full", "random", "urandom", "tty"}
+
 // steps runs calls until one fails, and keeps that error.
 type steps struct{ err error }
 
@@ -62,7 +64,14 @@ func (s *steps) devices(root string) {
 	dev := root + "/dev"
 	s.mount("tmpfs", dev, "tmpfs", unix.MS_NOSUID, "mode=755,size=64k")
 	s.bindDevices(dev)
-	s.mount("devpts", dev+"/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620")
+	s.mkdir(dev + "/pts")
+	s.do("mount /dev/pts", func() error {
+		err := unix.Mount("devpts", dev+"/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620")
+		if err == unix.ENODEV { // gVisor mounts its own
+			err = unix.Mount("/dev/pts", dev+"/pts", "", unix.MS_BIND, "")
+		}
+		return err
+	})
 	s.mount("tmpfs", dev+"/shm", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=1777")
 	for name, target := range map[string]string{
 		"ptmx": "pts/ptmx", "fd": "/proc/self/fd",
@@ -73,7 +82,7 @@ func (s *steps) devices(root string) {
 }
 
 func (s *steps) bindDevices(dev string) {
-	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
+	for _, name := range harmlessDevices {
 		s.do("provide /dev/"+name, func() error {
 			if err := unix.Mknod(dev+"/"+name, unix.S_IFREG|0o666, 0); err != nil {
 				return err
@@ -93,15 +102,16 @@ func (s *steps) readOnly(path string) {
 
 // settle finishes start-up once the merged view is the root.
 func (s *steps) settle(a *agent) {
-	s.openRoot(&a.root, "/")
+	s.openRoot(&a.plain.root, "/")
 	unix.Umask(0o022)
 	s.do("set the host name", func() error { return unix.Sethostname([]byte("localhost")) })
 	s.do("bring up the loopback", raiseLoopback)
 	_ = unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{})
 	_ = syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 65536, Max: 65536})
-	s.do("start the process table", func() (err error) {
-		a.processes, err = newProcessTable(func() error {
-			return errors.Join(a.confine.joinThreadGroups(), boundCapabilities())
+	a.processes = newProcessTable()
+	s.do("confine commands", func() (err error) {
+		a.plain.starter, err = newThread(func() error {
+			return errors.Join(a.confine.joinThreadGroups(), boundCapabilities(a.capabilities()))
 		})
 		return err
 	})

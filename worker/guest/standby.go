@@ -14,7 +14,7 @@ func (a *agent) startStandby() {
 		return
 	}
 	for name := range a.env.Programs {
-		l, err := a.launch(wire.Exec{Python: &process.Python{Program: name}, User: "0"})
+		l, err := a.launch(&a.plain, wire.Exec{Python: &process.Python{Program: name}, User: "0"})
 		if err != nil {
 			continue
 		}
@@ -31,10 +31,10 @@ func (a *agent) startStandby() {
 
 // takeStandby returns the waiting program that request asks for, if there is
 // one. It kills the rest, so that no command ever meets them.
-func (a *agent) takeStandby(request wire.Exec) (taken *launch) {
+func (a *agent) takeStandby(v *view, request wire.Exec) (taken *launch) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	plain := request.Python != nil && request.User == "0" && request.Dir == "" && request.Terminal == nil &&
+	plain := v == &a.plain && request.Python != nil && request.User == "0" && request.Dir == "" && request.Terminal == nil &&
 		len(request.Python.Args)+len(request.Env) == 0
 	for _, l := range a.standby {
 		if plain && request.Python.Program == l.Python.Program && len(l.ended) == 0 {

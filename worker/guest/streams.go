@@ -24,12 +24,23 @@ type streams struct {
 	pumps   sync.WaitGroup
 }
 
-func openStreams(terminal *process.Size) (*streams, error) {
+// openStreams must be called on a locked thread.
+func openStreams(terminal *process.Size, uid int) (*streams, error) {
 	s := &streams{}
+	// They must be the command's user's, or it could not open them again as /dev/stdout.
+	if uid != 0 {
+		setThreadUser(uid)
+		defer setThreadUser(0)
+	}
 	if terminal != nil {
 		return s, s.openTerminal(*terminal)
 	}
 	return s, s.openPipes()
+}
+
+func setThreadUser(uid int) {
+	const unchanged = ^uintptr(0)
+	_, _, _ = unix.RawSyscall(unix.SYS_SETRESUID, unchanged, uintptr(uid), unchanged)
 }
 
 func (s *streams) attach(conn *wire.Conn, request wire.Exec) {
@@ -63,8 +74,7 @@ func (s *streams) openPipes() error {
 			pipe[0], pipe[1] = pipe[1], pipe[0]
 		}
 		_ = unix.SetNonblock(pipe[0], true)
-		// Any user must be able to open it again as /dev/stdout.
-		_ = unix.Fchmod(pipe[1], 0o666)
+		_ = unix.Fchmod(pipe[1], 0o666) // and, where the kernel allows, any user that it becomes
 		ours[i], s.child[i] = os.NewFile(uintptr(pipe[0]), "pipe"), pipe[1]
 	}
 	s.input, s.outputs = ours[0], ours[1:]

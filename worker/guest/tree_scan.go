@@ -127,6 +127,11 @@ func sandboxUsage(a *agent, all map[int]procStat) usage {
 		return used
 	}
 	// Resident sizes count shared pages once for each process; the exact figure is slower.
+	if a.confine.ownMemory {
+		info := readAt(unix.AT_FDCWD, "/proc/meminfo")
+		used.memory = min(used.memory, (keyedValue(info, "AnonPages:")-keyedValue(info, "Shmem:"))<<10)
+		return used
+	}
 	used.memory = 0
 	for _, stat := range all {
 		if a.isOurs(stat.pid) {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"syscall"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
@@ -117,11 +118,7 @@ func (u *unpacker) entry(header *tar.Header, content io.Reader) error {
 	case tar.TypeFifo:
 		err = unix.Mknodat(dir, base, unix.S_IFIFO|0o600, 0)
 	case tar.TypeLink:
-		target, err := resolveParent(header.Linkname)
-		if err != nil {
-			return err
-		}
-		return u.root.Link(target, name)
+		return u.link(header.Linkname, name)
 	default:
 		return nil // devices are the runtime's to provide
 	}
@@ -129,6 +126,20 @@ func (u *unpacker) entry(header *tar.Header, content io.Reader) error {
 		return err
 	}
 	return u.describe(name, base, header)
+}
+
+func (u *unpacker) link(target, name string) error {
+	target, err := resolveParent(target)
+	if err != nil {
+		return err
+	}
+	info, err := u.root.Lstat(target)
+	if err = errors.Join(err, u.root.Link(target, name)); err != nil || !info.Mode().IsRegular() {
+		return err
+	}
+	// Older gVisors give a file to whoever links it.
+	stat := info.Sys().(*syscall.Stat_t)
+	return errors.Join(unmapped(u.root.Lchown(name, int(stat.Uid), int(stat.Gid))), u.root.Chmod(name, info.Mode()))
 }
 
 func (u *unpacker) whiteOut(base string) error {

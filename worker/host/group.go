@@ -8,7 +8,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
+	"time"
 )
 
 // GroupLimits are the limits of one group. A zero field sets none.
@@ -101,6 +103,29 @@ func (l GroupLimits) settings(controller string, v2 bool) []setting {
 		}
 	}
 	return nil
+}
+
+// CPU is the time that the group has used, where the host has cgroup v2.
+func (g *Group) CPU() (time.Duration, bool) {
+	micros, ok := readCounter(filepath.Join(g.Unified, "cpu.stat"), "usage_usec")
+	return time.Duration(micros) * time.Microsecond, ok && g.Unified != ""
+}
+
+// OutOfMemory reports whether the group's own limit has killed a process.
+func (g *Group) OutOfMemory() bool {
+	kills, _ := readCounter(g.MemoryEvents, "oom_kill")
+	return kills > 0
+}
+
+func readCounter(path, name string) (int64, bool) {
+	text, _ := os.ReadFile(path)
+	for line := range strings.Lines(string(text)) {
+		if number, ok := strings.CutPrefix(strings.TrimSpace(line), name+" "); ok {
+			value, err := strconv.ParseInt(number, 10, 64)
+			return value, err == nil
+		}
+	}
+	return 0, false
 }
 
 // Remove kills what is left in the group, and removes it.

@@ -127,6 +127,16 @@ func (p *Process) PID() int { return p.cmd.Process.Pid }
 // Done is closed once the process has ended.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
+// ExitCode is -1 for a process that runs, or that a signal ended.
+func (p *Process) ExitCode() int {
+	select {
+	case <-p.done:
+		return p.cmd.ProcessState.ExitCode()
+	default:
+		return -1
+	}
+}
+
 // Kill ends the process and waits for it.
 func (p *Process) Kill() {
 	_ = p.cmd.Process.Kill()

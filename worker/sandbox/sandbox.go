@@ -125,6 +125,11 @@ type Sandbox interface {
 	// Changes is like Get, but writes only what differs from the snapshot,
 	// including what Put wrote, with OCI whiteouts for what was deleted.
 	Changes(ctx context.Context, paths []string, limit int64, tar io.Writer) error
+	// Shield returns a view of the sandbox in which the absolute dirs are new,
+	// empty and open to all. Processes that were not started through the view
+	// can neither see those folders nor look into the view's processes. All else
+	// is shared. The view runs no warm Python, and ends with the sandbox.
+	Shield(ctx context.Context, dirs []string) (Sandbox, error)
 	// Listen returns the connections that programs inside make to a port on
 	// their loopback. The listener ends with the sandbox.
 	Listen(ctx context.Context, port int) (net.Listener, error)

@@ -52,8 +52,10 @@ type Ready struct {
 	GID     int    `json:"gid,omitempty"`
 }
 
-// Request opens a stream. One field is set.
+// Request opens a stream. One field is set, besides View.
 type Request struct {
+	View uint32 `json:"view,omitempty"`
+
 	// Exec is followed by standard input and Resize messages, and answered with
 	// output and Events.
 	Exec *Exec `json:"exec,omitempty"`
@@ -64,6 +66,8 @@ type Request struct {
 	Put bool `json:"put,omitempty"`
 	// Get is answered with a tar, then Done.
 	Get *Get `json:"get,omitempty"`
+	// Shield makes View, with these folders private, and is answered with Done.
+	Shield *[]string `json:"shield,omitempty"`
 	// Listen is a loopback port, and is answered with Done.
 	Listen int `json:"listen,omitempty"`
 	// Accepted is the guest's one request: a connection to that port follows, unframed.

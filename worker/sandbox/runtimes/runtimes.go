@@ -11,6 +11,7 @@ import (
 	"github.com/rollfarm/rollfarm/worker/kernel"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
 	"github.com/rollfarm/rollfarm/worker/sandbox/firecracker"
+	"github.com/rollfarm/rollfarm/worker/sandbox/gvisor"
 	"github.com/rollfarm/rollfarm/worker/sandbox/namespace"
 	"github.com/rollfarm/rollfarm/worker/sandbox/qemu"
 )
@@ -30,6 +31,7 @@ func All(h *host.Host, linux kernel.Source) []Named {
 	return []Named{
 		{firecracker.New(h, linux), "firecracker", tasks.IsolationMicroVM},
 		{qemu.New(h, linux), "qemu", tasks.IsolationMicroVM},
+		{gvisor.New(h), "gvisor", tasks.IsolationGVisor},
 		{namespace.New(h), "namespace", tasks.IsolationNamespace},
 	}
 }

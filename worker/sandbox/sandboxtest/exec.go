@@ -26,6 +26,7 @@ func (s *suite) exec(t *testing.T) {
 	equal(t, got.Code, 3)
 
 	b.expect(process.Command{Argv: []string{"pwd"}, Dir: "/tmp"}, "/tmp")
+	b.expect(shell("ls -l /etc/passwd | cut -c1-10"), "-rw-r--r--")
 	equal(t, b.run(shell("kill -TERM $$")).Code, 143)
 	equal(t, b.run(process.Command{Argv: []string{"no-such-program"}}).Code, 127)
 	equal(t, b.run(process.Command{Argv: []string{"/etc/passwd"}}).Code, 126)

@@ -1,6 +1,7 @@
 package sandboxtest
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"net"
@@ -31,7 +32,7 @@ func (s *suite) identity(t *testing.T) {
 		return values[:2], values[2:]
 	}
 	forks := 50
-	if s.snapshot.Info().Emulated || testing.Short() {
+	if s.snapshot.Info().Emulated || s.runtime == "gvisor" || testing.Short() {
 		forks = 8
 	}
 	first, fresh := draw(0)
@@ -98,7 +99,7 @@ def allowed(act):
 libc = ctypes.CDLL(None)
 print([allowed(act) for act in (
     lambda: libc.mount(b"tmpfs", b"/mnt", b"tmpfs", 0, None),
-    lambda: os.mknod("/tmp/disk", 0o60600, os.makedev(254, 0)),
+    lambda: os.mknod("/tmp/disk", 0o60600, os.makedev(254, 0)) or os.open("/tmp/disk", os.O_RDONLY),
     lambda: libc.ptrace(16, 1, 0, 0),
     lambda: os.open("/proc/sys/kernel/core_pattern", os.O_WRONLY),
 )])`
@@ -106,11 +107,46 @@ print([allowed(act) for act in (
 	b.expect(process.Command{Argv: []string{"python3", "-c", powers}}, "[False, False, False, False]")
 }
 
+// shield is invariant 3 for a grader that shares the agent's sandbox.
+func (s *suite) shield(t *testing.T) {
+	b := s.fork(t)
+	// Each turn of the forger tries every way in, then says that it has been round.
+	forger := shell(`mkdir -p /logs/verifier; ln -s /tmp /tests; echo shared >/opt/installed
+		while :; do
+			for root in "" /proc/[0-9]*/root /proc/[0-9]*/cwd/..; do
+				cat $root/tests/hidden >>/tmp/stolen; echo forged >$root/logs/verifier/reward
+			done
+			if [ -e /tmp/begun ]; then
+				rm -rf /logs/verifier; mv /logs /moved; mkdir -p /logs/verifier
+				echo >>/tmp/rounds
+			fi
+			sleep 0.05
+		done >/dev/null 2>&1 &`)
+	forger.KeepBackground = true
+	b.expect(forger, "")
+	shielded, err := b.Shield(t.Context(), []string{"/tests", "/logs/verifier"})
+	must(t, err)
+	grader := box{shielded, t}
+	must(t, grader.Put(t.Context(), tarOf(t, file("tests/hidden", "secret"))))
+	grade := shell(`cat /opt/installed hidden; echo honest >/logs/verifier/reward; : >/tmp/rounds; touch /tmp/begun
+		until [ $(wc -l </tmp/rounds) -ge 3 ]; do sleep 0.1; done`)
+	grade.Dir = "/tests"
+	grader.expect(grade, "shared\nsecret")
+	var reward bytes.Buffer
+	err = grader.Get(t.Context(), []string{"/logs/verifier/reward"}, 1<<20, &reward)
+	if s.runtime != "gvisor" || !errors.Is(err, process.ErrRefused) { // there the move succeeds, and is found out
+		must(t, err)
+		equal(t, listing(t, &reward), "logs/verifier/reward=honest")
+	}
+	b.expect(shell("cat /tmp/stolen; ls /tests"), "")
+}
+
 // blame is invariant 2: what a sandbox does to itself is told from what is done to it.
 func (s *suite) blame(t *testing.T) {
-	if s.runtime == "qemu" || s.runtime == "firecracker" {
-		if _, err := s.fork(t).Exec(t.Context(), shell("echo c >/proc/sysrq-trigger")); !errors.Is(err, process.ErrBroken) {
-			t.Errorf("a guest's panic gave %v", err)
+	const panicKernel = "echo c >/proc/sysrq-trigger"
+	if sabotage := map[string]string{"qemu": panicKernel, "firecracker": panicKernel, "gvisor": "kill -KILL 1; sleep 600"}[s.runtime]; sabotage != "" {
+		if _, err := s.fork(t).Exec(t.Context(), shell(sabotage)); !errors.Is(err, process.ErrBroken) {
+			t.Errorf("%s gave %v", sabotage, err)
 		}
 	}
 	signals := []syscall.Signal{syscall.SIGKILL}

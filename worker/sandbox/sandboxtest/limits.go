@@ -49,7 +49,7 @@ func (s *suite) outputLimit(t *testing.T) {
 
 func (s *suite) memoryLimit(t *testing.T) {
 	b := s.fork(t)
-	if got := b.expectStatus(python("x = b'x' * (64 << 20)"), process.Exited); got.Code != 0 || got.PeakMemory < 64<<20 && s.runtime != "gvisor" {
+	if got := b.expectStatus(python("x = b'x' * (64 << 20)"), process.Exited); got.Code != 0 || got.PeakMemory < 64<<20 {
 		t.Errorf("half the limit gave %+v", got)
 	}
 	b.expectStatus(python("import time; x = b'x' * (200 << 20); time.sleep(5)"), process.MemoryLimit)
@@ -81,12 +81,44 @@ func (s *suite) diskLimit(t *testing.T) {
 	}
 }
 
+// rates checks only that things take at least as long as a limit makes them, which no load can undo.
+func (s *suite) rates(t *testing.T) {
+	env := s.environment()
+	env.Limits.CPUs, env.Limits.DiskRate = 0.25, 2<<20
+	b := forkOf(t, s.acquire(t, env))
+	t.Run("cores", func(t *testing.T) {
+		s.needEnforced(t, "limits.cpus")
+		start := time.Now()
+		got := b.run(python("import os, time\nos.fork()\nwhile time.process_time() < 0.25: pass\ntry: os.wait()\nexcept OSError: pass"))
+		if took := time.Since(start); got.Code != 0 || took < 2*got.CPU {
+			t.Errorf("%v of CPU took %v on a quarter of a core: %+v", got.CPU, took, got)
+		}
+	})
+	t.Run("disk", func(t *testing.T) {
+		s.needEnforced(t, "limits.disk_rate")
+		start := time.Now()
+		b.expect(shell("dd if=/dev/zero of=/tmp/file bs=256k count=24 conv=fsync status=none"), "")
+		if took := time.Since(start); took < 2*time.Second {
+			t.Errorf("6 MiB were written in %v at 2 MiB a second", took)
+		}
+	})
+}
+
+// needEnforced skips a test of a limit that the runtime says it cannot hold here.
+func (s *suite) needEnforced(t *testing.T, limit string) {
+	for _, note := range s.notes {
+		if strings.Contains(note, limit) {
+			t.Skip(note)
+		}
+	}
+}
+
 func (s *suite) killEverything(t *testing.T) {
 	b := s.fork(t)
 	for _, command := range []process.Command{
 		python("import os, signal; os.kill(os.getppid(), signal.SIGSTOP); print('done')"),
 		python("import os, signal; os.kill(os.getppid(), signal.SIGKILL); print('done')"),
-		shell("for s in TERM INT QUIT ABRT SEGV HUP USR1 PIPE STOP KILL; do kill -$s 1 -1; done 2>/dev/null; echo done"),
+		shell("for s in TERM INT QUIT ABRT SEGV HUP USR1 PIPE; do kill -$s 1 -1; done 2>/dev/null; kill -STOP -1; kill -KILL -1; echo done"),
 	} {
 		command.WallTime = 2 * time.Second
 		equal(t, b.run(command).stdout, "done\n")

@@ -12,6 +12,7 @@ import (
 	"github.com/rollfarm/rollfarm/internal/process"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker"
+	"github.com/rollfarm/rollfarm/worker/image"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
 	"github.com/rollfarm/rollfarm/worker/workertest"
 )
@@ -26,7 +27,10 @@ func Run(t *testing.T, runtime string) {
 }
 
 func runForks(t *testing.T, runtime string) {
-	s := &suite{runtime: runtime, pool: workertest.SnapshotsOn(t, workertest.Host(t), runtime)}
+	h := workertest.Host(t)
+	chosen := workertest.Runtime(t, h, runtime)
+	s := &suite{runtime: runtime, notes: chosen.Probe(t.Context()).Notes, pool: worker.NewSnapshotPool(chosen, &image.Store{Host: h})}
+	t.Cleanup(func() { must(t, s.pool.Close()) })
 	s.snapshot = s.acquire(t, s.environment())
 	for _, test := range []struct {
 		name string
@@ -43,6 +47,7 @@ func runForks(t *testing.T, runtime string) {
 		{"MemoryLimit", s.memoryLimit},
 		{"ProcessLimit", s.processLimit},
 		{"DiskLimit", s.diskLimit},
+		{"Rates", s.rates},
 		{"KillEverything", s.killEverything},
 		{"PutAndGet", s.putAndGet},
 		{"Changes", s.changes},
@@ -50,6 +55,7 @@ func runForks(t *testing.T, runtime string) {
 		{"Listen", s.listen},
 		{"Identity", s.identity},
 		{"Isolation", s.isolation},
+		{"Shield", s.shield},
 		{"Blame", s.blame},
 		{"BadEnvironment", s.badEnvironment},
 	} {
@@ -59,6 +65,7 @@ func runForks(t *testing.T, runtime string) {
 
 type suite struct {
 	runtime  string
+	notes    []string
 	pool     *worker.SnapshotPool
 	snapshot sandbox.Snapshot
 }

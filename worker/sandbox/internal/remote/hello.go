@@ -80,5 +80,5 @@ func Connect(ctx context.Context, stream io.ReadWriteCloser, machine Machine, in
 	if err != nil {
 		return nil, errors.Join(err, stream.Close(), machine.Destroy())
 	}
-	return &remote{session: session, machine: machine, scale: info.CPUScale}, nil
+	return &remote{connection: &connection{session: session, machine: machine, scale: info.CPUScale}}, nil
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rollfarm/rollfarm/internal/process"
 	"github.com/rollfarm/rollfarm/worker/guest/wire"
+	"github.com/rollfarm/rollfarm/worker/sandbox"
 )
 
 // Machine is a runtime's hold on one running sandbox.
@@ -31,7 +32,15 @@ var errDestroyed = errors.New("the sandbox was destroyed")
 // transferTimeout bounds a guest that trickles, at far below any real rate.
 const transferTimeout = time.Hour
 
+// remote is a view of a connection; view 0 is the sandbox as it started.
 type remote struct {
+	*connection
+	view uint32
+}
+
+type connection struct {
+	views atomic.Uint32
+
 	session *yamux.Session
 	machine Machine
 	scale   float64
@@ -78,6 +87,7 @@ func (r *remote) open(request wire.Request) (call, error) {
 	if err != nil {
 		return call{}, err
 	}
+	request.View = r.view
 	patient := &patientStream{Stream: stream}
 	c := call{wire.NewConn(patient, wire.HostLimit), patient}
 	return c, c.SendMessage(request)
@@ -149,6 +159,14 @@ func (c call) discard() {
 
 func (r *remote) Put(ctx context.Context, tar io.Reader) error {
 	return r.exchange(ctx, wire.Request{Put: true}, tar, nil)
+}
+
+func (r *remote) Shield(ctx context.Context, dirs []string) (sandbox.Sandbox, error) {
+	view := &remote{r.connection, r.views.Add(1)}
+	if err := view.exchange(ctx, wire.Request{Shield: &dirs}, nil, nil); err != nil {
+		return nil, err
+	}
+	return view, nil
 }
 
 func (r *remote) Get(ctx context.Context, paths []string, limit int64, tar io.Writer) error {

@@ -9,13 +9,8 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/rollfarm/rollfarm/internal/cache"
 	"github.com/rollfarm/rollfarm/worker/guest/wire"
 	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/sandbox/internal/remote"
@@ -27,24 +22,6 @@ const KernelArguments = "console=ttyS0 quiet loglevel=1 panic=-1 pci=off i8042.n
 	"cryptomgr.notests transparent_hugepage=never random.trust_cpu=on no_timer_check " +
 	// The guest agent never computes for long, so it need not be interrupted.
 	"GODEBUG=asyncpreemptoff=1,updatemaxprocs=0"
-
-var cpuInfo = sync.OnceValue(func() map[string]string {
-	text, _ := os.ReadFile("/proc/cpuinfo")
-	first, _, _ := strings.Cut(string(text), "\n\n")
-	info := map[string]string{}
-	for line := range strings.Lines(first) {
-		name, value, _ := strings.Cut(line, ":")
-		info[strings.TrimSpace(name)] = strings.TrimSpace(value)
-	}
-	return info
-})
-
-// hostClass is the same on hosts that can restore each other's snapshots.
-func hostClass() string {
-	var system unix.Utsname
-	_ = unix.Uname(&system)
-	return cache.Digest(cpuInfo()["model name"], cpuInfo()["flags"], unix.ByteSliceToString(system.Release[:]))
-}
 
 // Missing says what a microVM runtime lacks here, apart from its VMM, and how to mend it.
 func Missing(h *host.Host) (problem, fix string) {
@@ -63,7 +40,7 @@ func Missing(h *host.Host) (problem, fix string) {
 // KVMProblem says why KVM cannot be used, and how to mend it. Some hosts have a
 // device that opens and yet runs no ordinary guest, so a TrialBoot must follow.
 func KVMProblem() (problem, fix string) {
-	flags := strings.Fields(cpuInfo()["flags"])
+	flags := host.CPUFlags()
 	if !slices.Contains(flags, "vmx") && !slices.Contains(flags, "svm") {
 		return "the CPU offers no virtualisation (neither vmx nor svm)", "turn on (nested) virtualisation, or use a bare-metal host"
 	}

@@ -101,7 +101,7 @@ func (r *Runtime) Snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snap
 		return nil, err
 	}
 	s := &snapshot{vmm: r.VMM, image: image, config: configFor(spec, filepath.Join(image.Path, diskFile))}
-	digest := remote.Digest(traits.Name, spec, traits, KernelArguments, guest.Digest, linux.Digest, hostClass())
+	digest := remote.Digest(traits.Name, spec, traits, KernelArguments, guest.Digest, linux.Digest, host.Class())
 	s.entry, err = r.Host.Cache.Get(ctx, "snapshot-"+digest, func(dir string) error {
 		r.Host.Notice("booting a " + traits.Name + " microVM to take its snapshot")
 		return r.build(ctx, dir, s.config, linux, spec)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rollfarm/rollfarm/internal/cache"
 	"github.com/rollfarm/rollfarm/tasks"
+	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
 )
 
@@ -23,7 +24,7 @@ func (r *Runtime) TrialBoot(ctx context.Context) error {
 		return err
 	}
 	defer func() { _ = linux.Close() }()
-	name := "trial-" + cache.Digest(r.VMM.Describe(ctx), linux.Digest, hostClass(), os.Geteuid())
+	name := "trial-" + cache.Digest(r.VMM.Describe(ctx), linux.Digest, host.Class(), os.Geteuid())
 	entry, err := r.Host.Cache.Get(ctx, name, func(dir string) error {
 		ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 		defer cancel()

@@ -1,0 +1,72 @@
+package namespace_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/rollfarm/rollfarm/tasks"
+	"github.com/rollfarm/rollfarm/worker/host"
+	"github.com/rollfarm/rollfarm/worker/image"
+	"github.com/rollfarm/rollfarm/worker/workertest"
+)
+
+// asNobody runs the suite as an ordinary user, in a mount namespace with an /etc/subuid of its own.
+const asNobody = `
+mkdir -p home/cache; cp -r "$IMAGE" home/cache/; cp "$TEST" test; cp "$ROLLFARM_GUEST" guest; echo "$SUBIDS" >subids
+chown -R nobody .; chmod 755 . .. test guest; chmod 644 subids
+for file in /etc/subuid /etc/subgid; do [ ! -e $file ] || mount --bind subids $file; done
+if [ -n "$CGROUP" ]; then
+	mkdir $CGROUP/user; chown -R nobody $CGROUP; echo $$ >$CGROUP/user/cgroup.procs
+fi
+exec setpriv --reuid nobody --regid nogroup --clear-groups env ROLLFARM_TEST_HOME="$PWD/home" ROLLFARM_GUEST="$PWD/guest" \
+	ROLLFARM_TEST_RUNTIME=namespace ./test -test.run TestConformance -test.v -test.short`
+
+func TestRootless(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("TestConformance has just run without root")
+	}
+	h := workertest.Host(t)
+	workertest.Runtime(t, h, "namespace")
+	root, err := (&image.Store{Host: h}).Open(t.Context(), tasks.Image{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = root.Close() }()
+	self, _ := os.Executable()
+
+	for _, c := range []struct{ name, subIDs string }{{"one user and no cgroups", ""}, {"subordinate users", "nobody:1400000000:65536"}} {
+		t.Run(c.name, func(t *testing.T) {
+			cgroup := ""
+			if c.subIDs != "" {
+				if _, err := exec.LookPath("newuidmap"); err != nil {
+					t.Skip("uidmap is not installed")
+				}
+				cgroup = delegated(t, h)
+			}
+			cmd := exec.Command("unshare", "--mount", "sh", "-ec", asNobody)
+			cmd.Dir = t.TempDir()
+			cmd.Env = append(os.Environ(), "IMAGE="+root.CacheDir(), "TEST="+self, "SUBIDS="+c.subIDs, "CGROUP="+cgroup, "TMPDIR="+cmd.Dir)
+			output, err := cmd.CombinedOutput()
+			t.Logf("%s", output)
+			if single := strings.Contains(string(output), "--- SKIP: TestConformance/Forks/Users"); err != nil || single != (c.subIDs == "") {
+				t.Errorf("%v; had only one user: %v", err, single)
+			}
+		})
+	}
+}
+
+// delegated returns a cgroup to hand to the user as systemd would, where the controllers are in v2.
+func delegated(t *testing.T, h *host.Host) string {
+	cgroups := h.Cgroups()
+	if !cgroups.Controls("memory") || cgroups.Legacy("memory") {
+		return ""
+	}
+	dir := filepath.Join(cgroups.Unified, "delegated")
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
