@@ -50,7 +50,8 @@ _load("_rollfarm_harness", "__path__ = []")
 // function runs Python tests against a completion that lives in another process.
 type function struct{ tasks.Score }
 
-func (function) GradesFiles() bool { return false }
+func (function) GradesFiles() bool  { return false }
+func (function) NeedsSandbox() bool { return true }
 
 func (f function) Grade(ctx context.Context, r Request) (Grade, error) {
 	// Tests may wait for ever on a prelude's stub; on code that does not load, they end at once.

@@ -200,8 +200,8 @@ var badJobs = map[string]string{
 	environment("{network: {allow: [1.2.3.999]}}"):    `4:33: .*not a destination`,
 
 	task("{id: 1}, {id: '1'}"):                       `3:23: tasks\[1\].id: duplicate id "1"`,
-	task("{score: {type: suite}}"):                   `3:24: .*"suite" is not supported`,
-	task("{score: {sandbox: same}}"):                 `3:27: .*"same" is not supported`,
+	task("{score: {type: suit}}"):                    `3:24: .*"suite"`,
+	task("{score: {sandbox: sane}}"):                 `3:27: .*"same"`,
 	task("{score: {tests: x}}"):                      `3:25: .*script scorer has no tests`,
 	task("{score: {type: function, tests: x}}"):      `3:9: .*no score.entry_point`,
 	task("{files: {../a: x}}"):                       `3:18: .*climbs out`,
