@@ -66,15 +66,15 @@ func RunSandbox() error {
 	s.settle(a)
 	s.do("hide from commands", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) })
 	s.do("adopt the environment", func() error { return a.adopt(config.Environment) })
+	if door := files[rolePython]; door != nil {
+		a.python = &warmPython{processes: a.processes, door: door, path: config.Python, home: a.environ(a.user, nil)["HOME"]}
+		s.do("open a pidfd", func() (err error) {
+			a.python.self, err = unix.PidfdOpen(1, 0)
+			return err
+		})
+	}
 	if s.err != nil {
 		return s.err
-	}
-	if socket := files[rolePython]; socket != nil {
-		a.python = attachPython(a.processes, socket, config.Python)
-		_, _ = socket.Write([]byte{1}) // it may come in now
-		if !a.python.awaitServing() {
-			return errPythonGone
-		}
 	}
 	if err := a.serve(files[wire.RoleStream]); !errors.Is(err, io.EOF) {
 		return err

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"os"
 	"strings"
@@ -18,7 +17,7 @@ import (
 // sandboxNamespaces are new for each sandbox.
 const sandboxNamespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
 
-// rolePython is a sandbox's socket to its fork of the warm interpreter.
+// rolePython is the door of the warm interpreter, which all sandboxes share.
 const rolePython wire.Role = "python"
 
 // template is the namespace runtime's snapshot: a process that holds the image
@@ -26,7 +25,7 @@ const rolePython wire.Role = "python"
 // namespace that contains theirs, so they end when it does.
 type template struct {
 	processes *processTable
-	python    *os.File // nil without one
+	python    *warmPython // nil without one
 	config    sandboxConfig
 	sys       syscall.SysProcAttr
 }
@@ -105,7 +104,7 @@ func (t *template) prepare(env wire.Environment) (wire.Ready, error) {
 	if err := a.adopt(env); err != nil {
 		return wire.Ready{}, err
 	}
-	if t.python, t.config.Python, err = spawnPython(t.processes, a.environ(a.user, nil), a.env); err != nil {
+	if t.python, err = spawnPython(t.processes, a.environ(a.user, nil), a.env); err != nil {
 		return wire.Ready{}, err
 	}
 	// Its forks can reach this view through /proc/self/exe and files that it has open.
@@ -116,7 +115,13 @@ func (t *template) prepare(env wire.Environment) (wire.Ready, error) {
 	t.config.Environment.Programs = nil
 	ready := a.ready()
 	if ready.Python = t.python != nil; ready.Python {
-		go func() { _, _ = io.Copy(io.Discard, t.python) }()
+		t.config.Python = t.python.path
+		go func() {
+			// Later sandboxes would differ from the earlier ones; the host starts a new template.
+			<-t.python.ended
+			fmt.Fprintln(os.Stderr, errPythonGone)
+			os.Exit(1)
+		}()
 	}
 	return ready, errors.Join(outside.Chdir(), unix.Chroot("."), outside.Close())
 }
@@ -196,13 +201,8 @@ func (t *template) start(fork wire.Fork, fds []int) (pidfd int, ended <-chan end
 	for _, fd := range fds {
 		files = append(files, uintptr(fd))
 	}
-	var python [2]int
 	if t.python != nil {
-		if python, err = unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0); err != nil {
-			return 0, nil, err
-		}
-		defer closeAll(python[:]...)
-		fork.Files, files = append(fork.Files, rolePython), append(files, uintptr(python[0]))
+		control(t.python.door, func(fd int) { fork.Files, files = append(fork.Files, rolePython), append(files, uintptr(fd)) })
 	}
 	config := t.config
 	config.Fork = fork
@@ -212,18 +212,5 @@ func (t *template) start(fork wire.Fork, fds []int) (pidfd int, ended <-chan end
 	_, ended, err = t.processes.start("/init", []string{"init", "sandbox"}, &syscall.ProcAttr{
 		Env: []string{configVariable + "=" + string(text), "GOMAXPROCS=1", "GOGC=400"}, Files: files, Sys: &sys,
 	})
-	if err != nil || t.python == nil {
-		return pidfd, ended, err
-	}
-	var capabilities uint64
-	for _, capability := range commandCapabilities {
-		capabilities |= 1 << capability
-	}
-	request := map[string]any{"enter": sandboxNamespaces &^ unix.CLONE_NEWPID, "capabilities": capabilities}
-	if err := sendToPython(t.python, request, python[1], pidfd); err != nil {
-		// Its sandboxes would now differ from the earlier ones; the host starts a new template.
-		fmt.Fprintln(os.Stderr, errPythonGone)
-		os.Exit(1)
-	}
-	return pidfd, ended, nil
+	return pidfd, ended, err
 }

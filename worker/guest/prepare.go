@@ -21,14 +21,8 @@ func (a *agent) prepare(env wire.Environment) (wire.Ready, error) {
 	if err := a.confine.limit(env); err != nil {
 		return wire.Ready{}, fmt.Errorf("set limits: %w", err)
 	}
-	var socket *os.File
-	var path string
 	var err error
-	a.plain.starter.do(func() { socket, path, err = spawnPython(a.processes, a.environ(a.user, nil), a.env) })
-	if socket != nil {
-		a.python = attachPython(a.processes, socket, path)
-		a.python.awaitServing()
-	}
+	a.plain.starter.do(func() { a.python, err = spawnPython(a.processes, a.environ(a.user, nil), a.env) })
 	return a.ready(), err
 }
 

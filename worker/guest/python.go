@@ -2,175 +2,31 @@ package guest
 
 import (
 	"bufio"
-	"cmp"
-	_ "embed"
-	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
-	"sync"
-	"sync/atomic"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/rollfarm/rollfarm/worker/guest/wire"
 )
-
-//go:embed warm.py
-var warmSource string
 
 var errPythonGone = errors.New("the warm interpreter is gone")
 
 // warmPython is the agent's end of warm.py. Its methods accept nil.
 type warmPython struct {
 	processes *processTable
-	socket    *os.File
+	door      *os.File
 	path      string
-	pid       atomic.Int64
-	// serving is closed once pid is known, or never will be.
-	serving chan struct{}
-
-	startMu sync.Mutex
-	started chan forked
-}
-
-type forked struct {
+	// home is HOME as the interpreter started, the one variable that differs by user.
+	home string
+	// pid and ended are set where the interpreter is our child. Otherwise it is
+	// outside the sandbox, and self is the pidfd by which its forks come in.
 	pid   int
 	ended <-chan ending
-	err   error
-}
-
-// spawnPython starts warm.py and returns its socket once it has imported
-// everything. The socket is nil if the image has no interpreter that can serve.
-func spawnPython(processes *processTable, env map[string]string, spec wire.Environment) (socket *os.File, path string, err error) {
-	if path, err = lookPath("python3", env["PATH"], "/"); err == nil {
-		socket, err = spawnInterpreter(processes, path, env, spec)
-	}
-	if err != nil && len(spec.Preload) > 0 {
-		return nil, "", environmentError{fmt.Errorf("preload failed: %w", err)}
-	}
-	return socket, path, nil // with one that is missing, too old or broken, commands still run
-}
-
-func spawnInterpreter(processes *processTable, path string, env map[string]string, spec wire.Environment) (*os.File, error) {
-	socket, theirs, err := socketPair()
-	if err != nil {
-		return nil, err
-	}
-	var source, log [2]int
-	if err := errors.Join(unix.Pipe2(source[:], unix.O_CLOEXEC), unix.Pipe2(log[:], unix.O_CLOEXEC)); err != nil {
-		return nil, err
-	}
-	_, _ = unix.Write(source[1], []byte(warmSource)) // as an argument it would fill every listing of processes
-	_, _, err = processes.start(path, []string{path, "-c", "import os; exec(os.read(0, 65536))"}, &syscall.ProcAttr{
-		Dir: spec.Workdir, Env: environList(env), Sys: &syscall.SysProcAttr{Setsid: true},
-		Files: []uintptr{uintptr(source[0]), uintptr(log[1]), uintptr(log[1]), uintptr(theirs)},
-	})
-	closeAll(theirs, log[1], source[0], source[1])
-	_ = unix.SetNonblock(log[0], true)
-	output := os.NewFile(uintptr(log[0]), "log")
-	printed := make(chan []byte, 1)
-	go func() {
-		text, _ := io.ReadAll(io.LimitReader(output, 16<<10))
-		_, _ = io.Copy(io.Discard, output)
-		_ = output.Close()
-		printed <- text
-	}()
-	if err == nil {
-		err = sendToPython(socket, map[string]any{"preload": spec.Preload, "programs": spec.Programs})
-	}
-	if err == nil {
-		_, err = io.ReadFull(socket, make([]byte, 1))
-	}
-	if err == nil {
-		return socket, nil
-	}
-	_ = socket.Close()
-	_ = output.SetReadDeadline(time.Now().Add(time.Second))
-	return nil, errors.New(cmp.Or(strings.TrimSpace(string(<-printed)), err.Error()))
-}
-
-// socketPair returns our end, ready for the poller, and a child's.
-func socketPair() (*os.File, int, error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, 0, err
-	}
-	_ = unix.SetNonblock(pair[0], true)
-	return os.NewFile(uintptr(pair[0]), "socket"), pair[1], nil
-}
-
-// sendToPython writes a length, with fds attached, and then request.
-func sendToPython(socket *os.File, request any, fds ...int) error {
-	body, err := json.Marshal(request)
-	if err != nil {
-		return err
-	}
-	message := append(binary.LittleEndian.AppendUint32(nil, uint32(len(body))), body...)
-	var rights []byte
-	if len(fds) > 0 {
-		rights = unix.UnixRights(fds...)
-	}
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var sent int
-	var sendErr error
-	err = raw.Write(func(fd uintptr) bool {
-		sent, sendErr = unix.SendmsgN(int(fd), message, rights, nil, unix.MSG_NOSIGNAL)
-		return sendErr != unix.EAGAIN
-	})
-	if err = errors.Join(err, sendErr); err == nil && sent < len(message) {
-		_, err = socket.Write(message[sent:])
-	}
-	return err
-}
-
-func attachPython(processes *processTable, socket *os.File, path string) *warmPython {
-	p := &warmPython{processes: processes, socket: socket, path: path, serving: make(chan struct{}), started: make(chan forked, 1)}
-	go p.listen()
-	return p
-}
-
-func (p *warmPython) awaitServing() bool {
-	<-p.serving
-	return p.processID() != 0
-}
-
-// listen reads the interpreter's reports until it dies, which a command can bring about.
-func (p *warmPython) listen() {
-	children := map[int]bool{}
-	known := sync.OnceFunc(func() { close(p.serving) })
-	defer known()
-	for lines := bufio.NewScanner(p.socket); lines.Scan(); {
-		var what string
-		var pid, status, micros, rss int64
-		_, _ = fmt.Sscan(lines.Text(), &what, &pid, &status, &micros, &rss)
-		switch what {
-		case "serving":
-			p.pid.Store(pid)
-			known()
-		case "started":
-			children[int(pid)] = true
-			p.started <- forked{pid: int(pid), ended: p.processes.expect(int(pid))}
-		case "failed":
-			p.started <- forked{err: fmt.Errorf("python3: fork: %w", unix.Errno(pid))}
-		case "ended":
-			delete(children, int(pid))
-			p.processes.end(int(pid), endingOf(unix.WaitStatus(status), time.Duration(micros)*time.Microsecond, rss))
-		}
-	}
-	close(p.started)
-	for pid := range children {
-		p.processes.endIfGone(pid)
-	}
+	self  int
 }
 
 // serves reports whether a fork would behave as the interpreter that l names.
@@ -196,34 +52,7 @@ func (p *warmPython) serves(l *launch) bool {
 }
 
 func (p *warmPython) start(l *launch, threadGroups []*os.File) (int, <-chan ending, error) {
-	var status [2]int
-	if err := unix.Pipe2(status[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
-		return 0, nil, err
-	}
-	early := os.NewFile(uintptr(status[0]), "status")
-	pid, exited, err := p.fork(l, status[1], threadGroups)
-	closeAll(status[1])
-	if err != nil {
-		_ = early.Close()
-		return 0, nil, err
-	}
-	// A program may give its status before it exits, to keep its teardown off the clock.
-	ended := make(chan ending, 2)
-	go func() {
-		var code [1]byte
-		if n, _ := early.Read(code[:]); n == 1 {
-			ended <- ending{code: int(code[0]), early: true}
-		}
-	}()
-	go func() {
-		ended <- <-exited
-		_ = early.Close()
-	}()
-	return pid, ended, nil
-}
-
-func (p *warmPython) fork(l *launch, status int, threadGroups []*os.File) (int, <-chan ending, error) {
-	fds := append(l.streams.child[:], status)
+	fds := l.streams.child[:]
 	for _, tasks := range threadGroups {
 		fds = append(fds, int(tasks.Fd()))
 	}
@@ -235,20 +64,70 @@ func (p *warmPython) fork(l *launch, status int, threadGroups []*os.File) (int, 
 		defer closeAll(procs)
 		fds = append(fds, procs)
 	}
-	p.startMu.Lock()
-	defer p.startMu.Unlock()
-	p.wake()
-	if sendToPython(p.socket, map[string]any{
+	request := map[string]any{
 		"program": l.Python.Program, "args": l.Python.Args, "seed": l.Python.Seed,
-		"env": l.env, "dir": l.dir, "uid": l.who.uid, "gid": l.who.gid, "groups": l.who.groups,
-	}, fds...) != nil {
+		"env": nil, "dir": l.dir, "uid": l.who.uid, "gid": l.who.gid, "groups": l.who.groups,
+	}
+	if len(l.Env) > 0 || l.who.home != p.home {
+		request["env"] = l.env
+	}
+	channel, theirs, err := socketPair()
+	if err != nil {
+		return 0, nil, err
+	}
+	knock := []int{theirs}
+	if p.pid == 0 {
+		var capabilities uint64
+		for _, capability := range commandCapabilities {
+			capabilities |= 1 << capability
+		}
+		knock = append(knock, p.self)
+		request["namespaces"], request["capabilities"] = sandboxNamespaces&^unix.CLONE_NEWPID, capabilities
+	}
+	p.wake()
+	err = sendWithDescriptors(p.door, []byte{0}, knock...)
+	closeAll(theirs)
+	if err == nil {
+		_ = sendToPython(channel, request, fds...) // a failure shows in the first report
+	}
+	reports := bufio.NewReaderSize(channel, 128)
+	what, numbers := readReport(reports)
+	if what != "started" {
+		_ = channel.Close()
+		if what == "failed" {
+			return 0, nil, fmt.Errorf("python3: %w", unix.Errno(numbers[0]))
+		}
 		return 0, nil, errPythonGone
 	}
-	child, ok := <-p.started
-	if !ok {
-		return 0, nil, errPythonGone
+	pid := int(numbers[0])
+	ended := p.processes.expect(pid)
+	go func() {
+		p.follow(pid, reports)
+		_ = channel.Close()
+	}()
+	return pid, ended, nil
+}
+
+func (p *warmPython) follow(pid int, reports *bufio.Reader) {
+	switch what, numbers := readReport(reports); what {
+	case "ended":
+		p.processes.end(pid, endingOf(unix.WaitStatus(numbers[0]), time.Duration(numbers[1])*time.Microsecond, numbers[2]))
+	case "left": // a program's status, given early to keep its teardown off the clock
+		p.processes.end(pid, ending{code: int(numbers[0]), early: true})
+	default: // a command has killed the interpreter, and its forks are now our children
+		p.processes.endIfGone(pid)
 	}
-	return child.pid, child.ended, child.err
+}
+
+func readReport(reports *bufio.Reader) (what string, numbers [3]int64) {
+	line, _ := reports.ReadSlice('\n')
+	what, rest, _ := strings.Cut(strings.TrimSpace(string(line)), " ")
+	for i := range numbers {
+		var field string
+		field, rest, _ = strings.Cut(rest, " ")
+		numbers[i], _ = strconv.ParseInt(field, 10, 64)
+	}
+	return what, numbers
 }
 
 // wake undoes a SIGSTOP from a command, which would hold back its own exit status.
@@ -262,5 +141,5 @@ func (p *warmPython) processID() int {
 	if p == nil {
 		return 0
 	}
-	return int(p.pid.Load())
+	return p.pid
 }

@@ -1,8 +1,10 @@
 """The warm interpreter: imports once, then forks for each command.
 
-It talks to the guest agent on descriptor 3. A request is a length, with
-descriptors attached, and JSON. Reports are lines of a word and numbers.
-It runs on the image's own Python, from 3.6.
+Descriptor 3 is its door. A knock is one byte, with a channel attached and, if
+the command belongs in other namespaces, a pidfd. Only the fork reads the request
+from the channel, so no command's secrets stay in this process for later forks.
+A request is a length, with descriptors attached, and JSON. Reports are lines of
+a word and numbers. It runs on the image's own Python, from 3.6.
 """
 
 import sys
@@ -12,7 +14,6 @@ _SCRIPT_PATH = sys.path[:1] if sys.path[:1] == [""] else []
 del sys.path[: len(_SCRIPT_PATH)]
 
 import _signal  # type: ignore[import-not-found]
-import array
 import atexit
 import ctypes
 import gc
@@ -23,18 +24,20 @@ import random
 import runpy
 import select
 import socket
+import struct
 import types
-from typing import Any, Dict, List, NoReturn, Optional, Tuple
+from typing import Any, Callable, Dict, List, NoReturn, Optional, Tuple
 
 Request = Dict[str, Any]
 
 PR_SET_DUMPABLE = 4
 PR_CAPBSET_DROP = 24
-CAPABILITY_VERSION = 0x20080522
+CAPABILITY_HEADER = struct.pack("Ii", 0x20080522, 0)
 CLONE_NEWPID = 0x20000000
 
 libc = ctypes.CDLL(None, use_errno=True)
 prctl, setns, capset = libc.prctl, libc.setns, libc.capset
+libc_fork = ctypes.PyDLL(None, use_errno=True).fork
 programs: Dict[str, types.ModuleType] = {}
 
 
@@ -43,17 +46,19 @@ def check(result: int) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def receive(agent: socket.socket) -> Tuple[Request, List[int]]:
-    header, extras, _, _ = agent.recvmsg(4, 256)
-    if len(header) < 4:
+def receive_descriptors(sender: socket.socket, size: int) -> Tuple[bytes, List[int]]:
+    data, extras, _, _ = sender.recvmsg(size, 256)
+    if len(data) < size:
         os._exit(0)
-    fds = array.array("i")
-    for _, _, data in extras:
-        fds.frombytes(data)
+    return data, [fd for _, _, rights in extras for fd in memoryview(rights).cast("i")]
+
+
+def receive(sender: socket.socket) -> Tuple[Request, List[int]]:
+    header, fds = receive_descriptors(sender, 4)
     body, size = b"", int.from_bytes(header, "little")
     while len(body) < size:
-        body += agent.recv(size - len(body)) or os._exit(0)
-    return json.loads(body.decode()), list(fds)
+        body += sender.recv(size - len(body)) or os._exit(0)
+    return json.loads(body.decode()), fds
 
 
 def load(request: Request) -> None:
@@ -74,57 +79,51 @@ def load(request: Request) -> None:
         gc.freeze()  # or a fork's first collection would copy every page
 
 
-def serve(agent: socket.socket) -> Tuple[Request, List[int]]:
-    """Forks for each request. Returns only in the forks."""
+def bare_fork() -> int:
+    """Skips Python's after-fork hooks, which touch more pages than many commands do."""
+    pid: int = libc_fork()
+    check(min(pid, 0))
+    return pid
+
+
+def serve(door: socket.socket, fork: Callable[[], int]) -> List[int]:
+    """Forks for each knock. Returns, with the knock's descriptors, only in the forks."""
     wake_read, wake_write = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     _signal.signal(_signal.SIGCHLD, lambda *_: None)
     _signal.set_wakeup_fd(wake_write)
-    agent.sendall(b"serving %d\n" % os.getpid())
+    channels: Dict[int, int] = {}
     while True:
-        readable = select.select([agent.fileno(), wake_read], [], [])[0]
+        readable = select.select([door.fileno(), wake_read], [], [])[0]
         if wake_read in readable:
             os.read(wake_read, 4096)
-            report_endings(agent)
-        if agent.fileno() not in readable:
+            report_endings(channels)
+        if door.fileno() not in readable:
             continue
-        request, fds = receive(agent)
-        if "enter" in request:
-            if enter_sandbox(request, fds):
-                _signal.set_wakeup_fd(-1)
-                agent.close()
-                os.close(wake_read)
-                os.close(wake_write)
-                return serve(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fds[0]))
+        fds = receive_descriptors(door, 1)[1]
+        try:
+            if len(fds) > 1:
+                check(setns(fds[1], CLONE_NEWPID))
+            pid = fork()
+        except OSError as error:
+            report(fds[0], b"failed %d\n" % (error.errno or 0))
         else:
-            # The fork waits until the agent knows of it, in case its first act is to kill us.
-            known, tell = os.pipe()
-            pid = try_fork(agent)
-            os.close(tell if pid == 0 else known)
             if pid == 0:
                 _signal.set_wakeup_fd(-1)
                 _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
-                agent.close()
-                join_cgroups(fds[4:])
-                os.read(known, 1)
-                for fd in (known, wake_read, wake_write):
-                    os.close(fd)
-                return request, fds[:4]
-            if pid is not None:
-                agent.sendall(b"started %d\n" % pid)
-            os.close(tell)
-        for fd in fds:
-            os.close(fd)
+                close_all([door.detach(), wake_read, wake_write, *channels.values()])
+                return fds
+            channels[pid] = fds.pop(0)
+        close_all(fds)
 
 
-def try_fork(agent: socket.socket) -> Optional[int]:
+def report(channel: int, line: bytes) -> None:
     try:
-        return os.fork()
-    except OSError as error:
-        agent.sendall(b"failed %d\n" % (error.errno or 0))
-        return None
+        os.write(channel, line)
+    except OSError:
+        pass  # its sandbox is gone
 
 
-def report_endings(agent: socket.socket) -> None:
+def report_endings(channels: Dict[int, int]) -> None:
     while True:
         try:
             pid, status, used = os.wait4(-1, os.WNOHANG)
@@ -132,39 +131,37 @@ def report_endings(agent: socket.socket) -> None:
             return
         if pid == 0:
             return
-        micros = int((used.ru_utime + used.ru_stime) * 1e6)
-        agent.sendall(b"ended %d %d %d %d\n" % (pid, status, micros, used.ru_maxrss))
+        if pid in channels:
+            micros = int((used.ru_utime + used.ru_stime) * 1e6)
+            report(channels[pid], b"ended %d %d %d\n" % (status, micros, used.ru_maxrss))
+            os.close(channels.pop(pid))
 
 
-def enter_sandbox(request: Request, fds: List[int]) -> bool:
-    """Forks into the namespaces of the process fds[1]. True in the fork."""
-    try:
-        check(setns(fds[1], CLONE_NEWPID))
-        if os.fork() != 0:
-            return False
-    except OSError:
-        return False  # the sandbox is already gone
-    try:
-        if not os.read(fds[0], 1):  # sent once its root is in place
-            os._exit(0)
-        check(setns(fds[1], request["enter"]))
-        os.close(fds[1])
-        os.setsid()
-        keep: int = request["capabilities"]
-        for capability in range(64):
-            if not keep >> capability & 1:
-                prctl(PR_CAPBSET_DROP, capability, 0, 0, 0)
-        check(capset((ctypes.c_uint32 * 2)(CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)(keep, keep)))
-        check(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0))
-    except BaseException:
-        os._exit(1)
-    return True
-
-
-def join_cgroups(fds: List[int]) -> None:
+def close_all(fds: List[int]) -> None:
     for fd in fds:
-        os.write(fd, b"0")
         os.close(fd)
+
+
+def enter_sandbox(pidfd: int, namespaces: int, capabilities: int) -> None:
+    check(setns(pidfd, namespaces))
+    for capability in range(64):
+        if not capabilities >> capability & 1 and prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) != 0:
+            break  # past the kernel's last
+    check(capset(CAPABILITY_HEADER, struct.pack("6I", capabilities, capabilities, 0, 0, 0, 0)))
+
+
+def arrive(knock: List[int]) -> Request:
+    """Takes a fresh fork to where its command is to run."""
+    channel = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, knock[0])
+    request, fds = receive(channel)
+    channel.detach()
+    for cgroup in fds[3:]:
+        os.write(cgroup, b"0")
+    if len(knock) > 1:
+        enter_sandbox(knock[1], request["namespaces"], request["capabilities"])
+    close_all(fds[3:] + knock[1:])
+    become(request, fds[:3])
+    return request
 
 
 def become(request: Request, streams: List[int]) -> None:
@@ -178,10 +175,13 @@ def become(request: Request, streams: List[int]) -> None:
         os.setuid(request["uid"])
     prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
     os.chdir(request["dir"])
-    for name in set(os.environ) - set(request["env"]) - {"LC_CTYPE"}:
-        del os.environ[name]
-    os.environ.update(request["env"])
-    seed = request["seed"]
+    if request["env"] is not None:  # or else it is the one that we started with
+        for name in set(os.environ) - set(request["env"]) - {"LC_CTYPE"}:
+            del os.environ[name]
+        os.environ.update(request["env"])
+
+
+def seed_generators(seed: int) -> None:
     random.seed(seed)
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed(seed % 2**32)
@@ -189,9 +189,9 @@ def become(request: Request, streams: List[int]) -> None:
         sys.modules["torch"].manual_seed(seed)
 
 
-def run_program(name: str, args: List[str], status_pipe: int) -> NoReturn:
+def run_program(name: str, args: List[str], channel: int) -> NoReturn:
     def leave(status: int) -> NoReturn:
-        os.write(status_pipe, bytes([status]))
+        report(channel, b"left %d\n" % status)
         while True:
             _signal.pause()  # until the agent or the sandbox's end kills us
 
@@ -227,29 +227,36 @@ def run_as_python(args: List[str]) -> None:
 def hide_own_frames() -> None:
     """Makes a traceback start in the command's code, as it would without us."""
 
-    def report(kind: Any, error: BaseException, trace: Optional[types.TracebackType]) -> None:
+    def show(kind: Any, error: BaseException, trace: Optional[types.TracebackType]) -> None:
         while trace is not None and trace.tb_frame.f_globals is globals():
             trace = trace.tb_next
         sys.__excepthook__(kind, error.with_traceback(trace), trace)
 
     if sys.excepthook is sys.__excepthook__:
-        sys.excepthook = report
+        sys.excepthook = show
 
 
 def main() -> None:
-    agent = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, 3)
+    door = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, 3)
     os.set_inheritable(3, False)
     hide_own_frames()
-    load(receive(agent)[0])
+    setting = receive(door)[0]
+    load(setting)
     check(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0))  # a command must not reach into later ones
-    agent.sendall(b"!")
-    request, streams = serve(agent)
-    status_pipe = streams.pop()
-    become(request, streams)
+    door.sendall(b"!")
+    knock = serve(door, os.fork if setting["preload"] else bare_fork)  # only others' modules need the hooks
+    channel = knock[0]
+    try:
+        request = arrive(knock)
+    except OSError as error:
+        report(channel, b"failed %d\n" % (error.errno or 0))
+        os._exit(126)
+    report(channel, b"started %d\n" % os.getpid())
+    seed_generators(request["seed"])
     if request["program"]:
-        os.set_inheritable(status_pipe, False)
-        run_program(request["program"], request["args"] or [], status_pipe)
-    os.close(status_pipe)
+        os.set_inheritable(channel, False)
+        run_program(request["program"], request["args"] or [], channel)
+    os.close(channel)
     atexit.register(lambda module: None, sys.modules["__main__"])  # keeps our globals alive
     run_as_python(request["args"])
 

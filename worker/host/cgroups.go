@@ -129,6 +129,10 @@ func removeCgroup(dir string) error {
 		if err != unix.EBUSY || time.Now().After(deadline) {
 			return &fs.PathError{Op: "remove the cgroup", Path: dir, Err: err}
 		}
+		// Listing a cgroup is slow, and most have just the one that the guest agent made.
+		if unix.Rmdir(filepath.Join(dir, "command-1")) == nil {
+			continue
+		}
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {
 			if entry.IsDir() {

@@ -116,8 +116,8 @@ func (s *suite) needEnforced(t *testing.T, limit string) {
 func (s *suite) killEverything(t *testing.T) {
 	b := s.fork(t)
 	for _, command := range []process.Command{
-		python("import os, signal; os.kill(os.getppid(), signal.SIGSTOP); print('done')"),
-		python("import os, signal; os.kill(os.getppid(), signal.SIGKILL); print('done')"),
+		python("import os, signal; os.getppid() and os.kill(os.getppid(), signal.SIGSTOP); print('done')"),
+		python("import os, signal; os.getppid() and os.kill(os.getppid(), signal.SIGKILL); print('done')"),
 		shell("for s in TERM INT QUIT ABRT SEGV HUP USR1 PIPE; do kill -$s 1 -1; done 2>/dev/null; kill -STOP -1; kill -KILL -1; echo done"),
 	} {
 		command.WallTime = 2 * time.Second

@@ -1,0 +1,119 @@
+package guest
+
+import (
+	"cmp"
+	_ "embed"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rollfarm/rollfarm/worker/guest/wire"
+)
+
+//go:embed warm.py
+var warmSource string
+
+// spawnPython starts warm.py and returns once it has imported
+// everything. It returns nil if the image has no interpreter that can serve.
+func spawnPython(processes *processTable, env map[string]string, spec wire.Environment) (*warmPython, error) {
+	p := &warmPython{processes: processes, home: env["HOME"]}
+	var err error
+	if p.path, err = lookPath("python3", env["PATH"], "/"); err == nil {
+		err = p.spawn(env, spec)
+	}
+	switch {
+	case err == nil:
+		return p, nil
+	case len(spec.Preload) > 0:
+		return nil, environmentError{fmt.Errorf("preload failed: %w", err)}
+	}
+	return nil, nil // with one that is missing, too old or broken, commands still run
+}
+
+func (p *warmPython) spawn(env map[string]string, spec wire.Environment) error {
+	socket, theirs, err := socketPair()
+	if err != nil {
+		return err
+	}
+	var source, log [2]int
+	if err := errors.Join(unix.Pipe2(source[:], unix.O_CLOEXEC), unix.Pipe2(log[:], unix.O_CLOEXEC)); err != nil {
+		return err
+	}
+	_, _ = unix.Write(source[1], []byte(warmSource)) // as an argument it would fill every listing of processes
+	p.pid, p.ended, err = p.processes.start(p.path, []string{p.path, "-c", "import os; exec(os.read(0, 65536))"}, &syscall.ProcAttr{
+		Dir: spec.Workdir, Env: environList(env), Sys: &syscall.SysProcAttr{Setsid: true},
+		Files: []uintptr{uintptr(source[0]), uintptr(log[1]), uintptr(log[1]), uintptr(theirs)},
+	})
+	closeAll(theirs, log[1], source[0], source[1])
+	_ = unix.SetNonblock(log[0], true)
+	output := os.NewFile(uintptr(log[0]), "log")
+	printed := make(chan []byte, 1)
+	go func() {
+		text, _ := io.ReadAll(io.LimitReader(output, 16<<10))
+		_, _ = io.Copy(io.Discard, output)
+		_ = output.Close()
+		printed <- text
+	}()
+	if err == nil {
+		err = sendToPython(socket, map[string]any{"preload": spec.Preload, "programs": spec.Programs})
+	}
+	if err == nil {
+		_, err = io.ReadFull(socket, make([]byte, 1))
+	}
+	if err == nil {
+		p.door = socket
+		return nil
+	}
+	_ = socket.Close()
+	_ = output.SetReadDeadline(time.Now().Add(time.Second))
+	return errors.New(cmp.Or(strings.TrimSpace(string(<-printed)), err.Error()))
+}
+
+// socketPair returns our end, ready for the poller, and a child's.
+func socketPair() (*os.File, int, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, 0, err
+	}
+	_ = unix.SetNonblock(pair[0], true)
+	return os.NewFile(uintptr(pair[0]), "socket"), pair[1], nil
+}
+
+// sendToPython writes a length, with fds attached, and then request.
+func sendToPython(socket *os.File, request any, fds ...int) error {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	message := append(binary.LittleEndian.AppendUint32(nil, uint32(len(body))), body...)
+	return sendWithDescriptors(socket, message, fds...)
+}
+
+func sendWithDescriptors(socket *os.File, message []byte, fds ...int) error {
+	var rights []byte
+	if len(fds) > 0 {
+		rights = unix.UnixRights(fds...)
+	}
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var sent int
+	var sendErr error
+	err = raw.Write(func(fd uintptr) bool {
+		sent, sendErr = unix.SendmsgN(int(fd), message, rights, nil, unix.MSG_NOSIGNAL)
+		return sendErr != unix.EAGAIN
+	})
+	if err = errors.Join(err, sendErr); err == nil && sent < len(message) {
+		_, err = socket.Write(message[sent:])
+	}
+	return err
+}
