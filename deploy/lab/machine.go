@@ -17,6 +17,7 @@ import (
 	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/image"
 	"github.com/rollfarm/rollfarm/worker/kernel"
+	"github.com/rollfarm/rollfarm/worker/workertest"
 )
 
 // runInLab boots a read-only Debian root, with a disk at /mnt that holds the
@@ -31,7 +32,7 @@ func runInLab(ctx context.Context, h *host.Host, runtime string, programs []stri
 	if err != nil {
 		return err
 	}
-	labImage, err := images.Open(ctx, tasks.Image{Packages: []string{"e2fsprogs", "uidmap"}})
+	labImage, err := images.Open(ctx, workertest.FullImage())
 	if err != nil {
 		return err
 	}
@@ -49,7 +50,7 @@ cd /mnt/repo
 			"repo":       {"bin", "e2e", "examples"},
 			"repo/bin":   programs,
 			"shared":     {"../shared/data"},
-			"home/cache": {guestImage.CacheDir(), filepath.Dir(linux.Path)},
+			"home/cache": {guestImage.CacheDir(), labImage.CacheDir(), filepath.Dir(linux.Path)},
 		}),
 	)
 	if err != nil {

@@ -208,5 +208,5 @@ func readStat(folder string) (procStat, bool) {
 		pid: pid, state: fields[0][0], parent: int(number(4)), session: int(number(6)),
 		cpu:     time.Duration(number(14)+number(15)+number(16)+number(17)) * clockTick,
 		threads: number(20), rss: number(24) * int64(os.Getpagesize()),
-	}, true
+	}, pid > 0 // gVisor shows 0 for one that has just gone, and to kill(2) that means us
 }

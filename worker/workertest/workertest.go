@@ -115,6 +115,11 @@ func Environment() tasks.Environment {
 	return tasks.Environment{Isolation: tasks.IsolationNamespace, Limits: tasks.DefaultLimits()}
 }
 
+// FullImage is the tests' one other Debian image. It has NumPy, and what the lab needs of its own root.
+func FullImage() tasks.Image {
+	return tasks.Image{Packages: []string{"e2fsprogs", "python3-numpy", "uidmap"}}
+}
+
 func closeAfter(t testing.TB, release func() error) {
 	t.Cleanup(func() {
 		if err := release(); err != nil {

@@ -41,7 +41,10 @@ func (r *Runtime) Probe(ctx context.Context) sandbox.Health {
 		if r.health.Problem, r.health.Fix = r.probe(ctx); r.health.Problem != "" {
 			return
 		}
-		r.health.Notes = []string{"sandboxes keep their files in the host's memory, up to limits.disk, and limits.disk_rate does not apply"}
+		r.health.Notes = []string{
+			"sandboxes keep their files in the host's memory, up to limits.disk, and limits.disk_rate does not apply",
+			"forks and system calls are slow; where its weaker isolation will do, --runtime namespace is much faster",
+		}
 		if cgroups := r.host.Cgroups(); !cgroups.Controls("cpu") || !cgroups.Controls("memory") {
 			r.health.Notes = append(r.health.Notes, "without cgroups, limits.cpus is not enforced, and limits.memory only by a check every 50 ms")
 		}

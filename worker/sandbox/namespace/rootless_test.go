@@ -1,6 +1,7 @@
 package namespace_test
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,7 +16,7 @@ import (
 
 // asNobody runs the suite as an ordinary user, in a mount namespace with an /etc/subuid of its own.
 const asNobody = `
-mkdir -p home/cache; cp -r "$IMAGE" home/cache/; cp "$TEST" test; cp "$ROLLFARM_GUEST" guest; echo "$SUBIDS" >subids
+mkdir -p home/cache; cp -r "$IMAGE0" "$IMAGE1" home/cache/; cp "$TEST" test; cp "$ROLLFARM_GUEST" guest; echo "$SUBIDS" >subids
 chown -R nobody .; chmod 755 . .. test guest; chmod 644 subids
 for file in /etc/subuid /etc/subgid; do [ ! -e $file ] || mount --bind subids $file; done
 if [ -n "$CGROUP" ]; then
@@ -30,11 +31,15 @@ func TestRootless(t *testing.T) {
 	}
 	h := workertest.Host(t)
 	workertest.Runtime(t, h, "namespace")
-	root, err := (&image.Store{Host: h}).Open(t.Context(), tasks.Image{})
-	if err != nil {
-		t.Fatal(err)
+	env := os.Environ()
+	for i, source := range []tasks.Image{{}, workertest.FullImage()} {
+		root, err := (&image.Store{Host: h}).Open(t.Context(), source)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer func() { _ = root.Close() }()
+		env = append(env, fmt.Sprintf("IMAGE%d=%s", i, root.CacheDir()))
 	}
-	defer func() { _ = root.Close() }()
 	self, _ := os.Executable()
 
 	for _, c := range []struct{ name, subIDs string }{{"one user and no cgroups", ""}, {"subordinate users", "nobody:1400000000:65536"}} {
@@ -48,7 +53,7 @@ func TestRootless(t *testing.T) {
 			}
 			cmd := exec.Command("unshare", "--mount", "sh", "-ec", asNobody)
 			cmd.Dir = t.TempDir()
-			cmd.Env = append(os.Environ(), "IMAGE="+root.CacheDir(), "TEST="+self, "SUBIDS="+c.subIDs, "CGROUP="+cgroup, "TMPDIR="+cmd.Dir)
+			cmd.Env = append(env, "TEST="+self, "SUBIDS="+c.subIDs, "CGROUP="+cgroup, "TMPDIR="+cmd.Dir)
 			output, err := cmd.CombinedOutput()
 			t.Logf("%s", output)
 			if single := strings.Contains(string(output), "--- SKIP: TestConformance/Forks/Users"); err != nil || single != (c.subIDs == "") {

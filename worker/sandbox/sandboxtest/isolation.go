@@ -23,25 +23,29 @@ import (
 
 // identity is invariant 5.
 func (s *suite) identity(t *testing.T) {
-	draw := func(seed int64) (seeded, fresh []string) {
-		b := s.fork(t)
+	env := s.environment()
+	env.Image, env.Preload = workertest.FullImage(), []string{"numpy", "uuid"}
+	snapshot := s.acquire(t, env)
+	draw := func(seed int64) (hash, seeded string, fresh []string) {
+		b := forkOf(t, snapshot)
 		defer func() { must(t, b.Destroy()) }()
-		command := python("import os, random, uuid; print(random.random(), hash('text'), os.urandom(8).hex(), uuid.uuid4())")
+		command := python("import numpy, os, random, uuid\n" +
+			"print(hash('text'), random.random(), numpy.random.random(), os.urandom(8).hex(), uuid.uuid4(), flush=True)\nos._exit(0)")
 		command.Python.Seed = seed
 		values := strings.Fields(b.output(command))
-		return values[:2], values[2:]
+		return values[0], values[1] + " " + values[2], values[3:]
 	}
-	forks := 50
-	if s.snapshot.Info().Emulated || s.runtime == "gvisor" || testing.Short() {
+	forks := int64(50)
+	if testing.Short() {
 		forks = 8
 	}
-	first, fresh := draw(0)
+	firstHash, firstSeeded, fresh := draw(0)
 	seen := map[string]bool{fresh[0]: true, fresh[1]: true}
-	for seed := range int64(forks) {
-		seeded, fresh := draw(seed)
-		equal(t, seeded[0] == first[0], seed == 0)
-		equal(t, seeded[1], first[1])
-		for _, value := range append(fresh, seeded[0]) {
+	for seed := range forks {
+		hash, seeded, fresh := draw(seed)
+		equal(t, hash, firstHash)
+		equal(t, seeded == firstSeeded, seed == 0)
+		for _, value := range append(fresh, strings.Fields(seeded)...) {
 			if seen[value] {
 				t.Fatalf("two forks drew %s", value)
 			}
@@ -134,7 +138,8 @@ func (s *suite) shield(t *testing.T) {
 	grader.expect(grade, "shared\nsecret")
 	var reward bytes.Buffer
 	err = grader.Get(t.Context(), []string{"/logs/verifier/reward"}, 1<<20, &reward)
-	if s.runtime != "gvisor" || !errors.Is(err, process.ErrRefused) { // there the move succeeds, and is found out
+	// On gVisor the move succeeds. It can cost the grader's value, but the forger's never comes out.
+	if lost := errors.Is(err, process.ErrRefused) || err == nil && !strings.Contains(reward.String(), "reward"); !lost || s.runtime != "gvisor" {
 		must(t, err)
 		equal(t, listing(t, &reward), "logs/verifier/reward=honest")
 	}

@@ -73,6 +73,9 @@ func (r *remote) broke(ctx context.Context, cause error) error {
 	if fault := r.machine.Fault(true); fault != nil {
 		return fault
 	}
+	if machine, ok := r.machine.(interface{ Explain(error) error }); ok {
+		cause = machine.Explain(cause)
+	}
 	return fmt.Errorf("%w: %v", process.ErrBroken, cause)
 }
 
