@@ -36,7 +36,7 @@ def _load(name, source):
 _load("_rollfarm_harness", "__path__ = []")
 `)
 	// Each comes after those that it imports.
-	for _, name := range []string{"values", "handles", "peer", "confine", "solution", "proxy", "scope", "suite", "grade"} {
+	for _, name := range []string{"values", "handles", "peer", "confine", "assemble", "solution", "proxy", "scope", "suite", "tally", "grade"} {
 		source, err := harness.ReadFile("harness/" + name + ".py")
 		if err != nil {
 			panic(err)
@@ -54,14 +54,24 @@ func (function) GradesFiles() bool  { return false }
 func (function) NeedsSandbox() bool { return true }
 
 func (f function) Grade(ctx context.Context, r Request) (Grade, error) {
+	var reports []*bytes.Buffer // the agent's, then the controls'
+	try := func(ctx context.Context, r Request, work Work) (Grade, error) {
+		reports = append(reports, new(bytes.Buffer))
+		return f.try(ctx, r, work, reports[len(reports)-1])
+	}
 	// Tests may wait for ever on a prelude's stub; on code that does not load, they end at once.
-	return controlled(ctx, r, f.try, &Work{Completion: "\n?\n"})
+	grade, err := controlled(ctx, r, try, &Work{Completion: "\n?\n"})
+	if err == nil && f.Partial {
+		grade = withPartialCredit(grade, reports[0].Bytes())
+	}
+	return grade, err
 }
 
-func (f function) try(ctx context.Context, r Request, work Work) (Grade, error) {
+// try leaves in stdout a line for each outcome, if credit is partial, and then the report.
+func (f function) try(ctx context.Context, r Request, work Work, stdout *bytes.Buffer) (Grade, error) {
 	order, err := json.Marshal(map[string]any{
-		"prelude": f.Prelude, "completion": work.Completion, "tests": f.Tests, "entry_point": f.EntryPoint,
-		"seed": r.Seed, "grader_seed": r.GraderSeed,
+		"prelude": f.Prelude, "completion": functionCode(work.Completion, f.EntryPoint), "tests": f.Tests, "entry_point": f.EntryPoint,
+		"seed": r.Seed, "grader_seed": r.GraderSeed, "partial": f.Partial,
 	})
 	if err != nil {
 		return Grade{}, err
@@ -73,11 +83,10 @@ func (f function) try(ctx context.Context, r Request, work Work) (Grade, error) 
 	if err := f.lay(ctx, box, r); err != nil {
 		return Grade{}, err
 	}
-	var stdout bytes.Buffer
 	stderr := newExcerpt(64 << 10)
 	command := process.Command{
 		Python: &process.Python{Program: functionProgram, Seed: r.Seed}, User: "0",
-		Stdin: bytes.NewReader(order), Stdout: &stdout, Stderr: stderr,
+		Stdin: bytes.NewReader(order), Stdout: stdout, Stderr: stderr,
 		CPUTime: f.CPUTime, WallTime: f.WallTime, Output: maxReport,
 		KeepBackground: true, // they end with the sandbox, after the result is in
 	}
@@ -90,7 +99,8 @@ func (f function) try(ctx context.Context, r Request, work Work) (Grade, error) 
 		Verdict, Reason, Output string
 		Tests                   []tasks.Test
 	}
-	if err == nil && json.Unmarshal(stdout.Bytes(), &report) == nil {
+	last := stdout.Bytes()[bytes.LastIndexByte(stdout.Bytes(), '\n')+1:]
+	if err == nil && json.Unmarshal(last, &report) == nil {
 		grade := Grade{Verdict: report.Verdict, Output: report.Output + report.Reason, Tests: report.Tests}
 		switch {
 		case report.Verdict == "error":

@@ -163,7 +163,7 @@ func (j *Job) mergeScore(d *decoder, task Draft, own layer[Score], layers []laye
 // checkScore refuses keys that contradict each other.
 func checkScore(d *decoder, task Draft, s Score, set map[string]*setting[Score]) {
 	switch {
-	case s.Type == ScoreSuite && s.Run == "" && s.Parser != "" && s.Parser != "pytest":
+	case s.Type == ScoreSuite && s.Run == "" && s.Parser != "" && s.Parser != "pytest" && s.Parser != "junit":
 		d.fail(set["parser"].at, "task %q has no score.run, and only pytest has a default; add the command that runs its tests", task.ID)
 	case s.Type != ScoreStdio:
 	case s.Checker == "" && len(s.Files) > 0:

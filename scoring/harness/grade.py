@@ -5,9 +5,9 @@ import json
 import os
 import signal
 import sys
-from typing import Any, Callable, Dict, List
+from typing import Any, Callable, Dict, List, Optional
 
-from . import confine, scope, solution, suite
+from . import confine, scope, solution, suite, tally
 from .proxy import Proxy, Transcript
 
 _MAX_TESTS = 1000  # listed in a report; all of them run
@@ -20,6 +20,9 @@ class Grading:
         self.leave = leave
         self.transcript = Transcript()
         self.tests: List[Dict[str, str]] = []
+        self.tally: Optional[tally.Tally] = None  # for partial credit
+        self.source = ""  # set while its asserts' outcomes go by where the top level stopped
+        self.stopped_at: Optional[int] = None
         # The fork comes before the order is read, so its memory holds nothing of the tests.
         self.proxy = Proxy(self.finish, self.transcript)
         self.report = os.fdopen(os.dup(1), "wb")
@@ -29,6 +32,8 @@ class Grading:
         output = self.transcript.text
         if output and not output.endswith("\n"):
             output += "\n"
+        if self.source:
+            self.tests[:0] = tally.plain_asserts(self.source, self.stopped_at or tally.running_line())
         report = {"verdict": verdict, "reason": reason[:4000], "output": output, "tests": self.tests[:_MAX_TESTS]}
         self.report.write(json.dumps(report).encode("ascii"))
         self.report.flush()
@@ -42,7 +47,7 @@ class Grading:
         except OSError:
             pass  # a read-only workdir
         sys.stdout = sys.stderr = self.transcript
-        self.proxy.program = (order["prelude"] + order["completion"] + "\n", order["seed"])
+        self.proxy.program = (order["prelude"], order["completion"], order["seed"])
         try:
             failure = self.test(order)
         except scope.GraderFault as fault:
@@ -61,7 +66,10 @@ class Grading:
         source, entry_point = order["tests"], order["entry_point"]
         names = suite.Scope()
         try:
-            tree = ast.parse(source, "<tests>") if "import" in source else None
+            tree = ast.parse(source, "<tests>") if "import" in source or order["partial"] else None
+            if tree is not None and order["partial"]:
+                self.tally = names[tally.GUARD] = tally.Tally(self.report, self.proxy, source)
+                self.tally.split(tree)
             code = compile(source if tree is None else tree, "<tests>", "exec", dont_inherit=True, optimize=0)
         except (SyntaxError, ValueError) as error:
             raise scope.GraderFault(f"the tests do not compile: {error}") from None
@@ -75,23 +83,39 @@ class Grading:
         suite.disarm_runners()
 
         solution.seed(order["grader_seed"])
+        if not self.tally and "\nassert" in "\n" + source:
+            self.source = source
         try:
             exec(code, names)
-        except SystemExit as stop:  # the tests' own: a completion's never gets here
-            if stop.code:
+        except BaseException as error:
+            below = error.__traceback__ and error.__traceback__.tb_next
+            self.stopped_at = below.tb_lineno if below else 1
+            if not isinstance(error, SystemExit) or error.code:  # a completion's SystemExit never gets here
                 raise
+        failure = self.run_cases(suite.Suite(names, source, entry_point))
+        return self.tally.failure or failure if self.tally else failure
+
+    def record(self, name: str, status: str, message: str = "") -> None:
+        if not self.tally:
+            self.tests.append({"name": name, "status": status, "message": message[:500]})
+        elif name != "check" or not self.tally.splits_check:
+            self.tally.note(name, status if self.proxy.started else "", message)
+
+    def run_cases(self, found: suite.Suite) -> str:
+        if self.tally:
+            self.tally.plan([name for name, _ in found.cases()])
         failure = ""
-        for name, case in suite.Suite(names, source, entry_point).cases():
+        for name, case in found.cases():
             try:
                 case()
-                self.tests.append({"name": name, "status": "passed"})
+                self.record(name, "passed")
             except BaseException as error:
                 if isinstance(error, SystemExit) and not error.code:
                     continue
-                message = suite.describe(error, source)
+                message = suite.describe(error, found.source)
                 if not self.proxy.started:
                     raise scope.GraderFault(f"{name} fails before it uses the completion: {message}") from None
-                self.tests.append({"name": name, "status": "failed", "message": message[:500]})
+                self.record(name, "failed", message)
                 failure = failure or message
         return failure
 

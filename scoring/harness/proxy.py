@@ -51,7 +51,7 @@ class Proxy(Peer):
         for descriptor in (self.incoming, stdout[0], stderr[0]):
             self.poll.register(descriptor, select.POLLIN)
         self.buffer = bytearray()
-        self.program: Tuple[str, int] = ("", 0)
+        self.program: Tuple[str, str, int] = ("", "", 0)  # prelude, completion and seed
         # Until it has started, the completion can have no part in a failure.
         self.started = False
 
@@ -67,7 +67,7 @@ class Proxy(Peer):
         streams = sys.stdout, sys.stderr
         sys.stdout = sys.stderr = self.transcript
         try:
-            self.ask("load", self.program[0], list(self.shared), self.program[1])
+            self.ask("load", *self.program, list(self.shared))
         except BaseException as error:
             self.finish("failed", f"the completion does not load: {type(error).__name__}: {error}")
         sys.stdout, sys.stderr = streams

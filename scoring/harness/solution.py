@@ -10,6 +10,7 @@ import types
 from typing import Any, Callable, Dict, List, Tuple
 
 from . import confine
+from .assemble import assemble
 from .peer import OPERATIONS, Peer
 from .values import state_of
 
@@ -66,11 +67,11 @@ class Solution(Peer):
         )
         self.operations["await"] = _await
 
-    def load(self, program: str, shared: List[str], seed_value: int) -> None:
+    def load(self, prelude: str, completion: str, seed_value: int, shared: List[str]) -> None:
         sys.modules["solution"] = self.module
         seed(seed_value)
         names = vars(self.module)
-        exec(compile(program, "<completion>", "exec", dont_inherit=True), names)
+        exec(assemble(prelude, completion), names)
         self.shared = {name: names[name] for name in shared if isinstance(names.get(name), type)}
 
     def lookup(self, name: str) -> Any:
