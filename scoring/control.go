@@ -18,6 +18,7 @@ type death struct {
 	violent bool
 	// explained says that the output, if it can be trusted, blames a file that is the agent's job.
 	explained bool
+	tests     []tasks.Test
 }
 
 func (d *death) Error() string { return d.reason }
@@ -82,7 +83,7 @@ func controlled(ctx context.Context, r Request, try trial, stripped *Work) (Grad
 		}
 		return Grade{}, &TaskError{Reason: reason, Output: control.output}
 	}
-	return Grade{Verdict: first.verdict, Output: withNotes(first.output, "the grader gave no verdict on the agent's work: "+first.reason)}, nil
+	return Grade{Verdict: first.verdict, Tests: first.tests, Output: withNotes(first.output, "the grader gave no verdict on the agent's work: "+first.reason)}, nil
 }
 
 // exitDeath is for a grader whose exit status is no verdict.

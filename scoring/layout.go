@@ -14,19 +14,26 @@ const maxNotes = 20
 
 // layout knows whose each path in a grading fork is. Its paths are clean and absolute.
 type layout struct {
-	task       *tasks.Task
-	score      tasks.Score
-	site       layer.Site
-	workdir    string
-	roots      []string
-	rewardFile string
-	visible    map[string]tasks.File // the task's files
-	hidden     map[string]tasks.File // the grader's, with the reward and completion files
-	holders    map[string]bool       // the directories above hidden files
+	task    *tasks.Task
+	score   tasks.Score
+	site    layer.Site
+	workdir string
+	roots   []string
+	// rewardFiles are in the order in which they are tried.
+	rewardFiles []string
+	// made holds the changes of the work that is being graded, even during a control. It may be nil.
+	made *layer.Changes
+	// tools are our own files, laid with the grader's; gone is what the grader's patch deletes.
+	tools   []tasks.File
+	gone    []string
+	visible map[string]tasks.File // the task's files
+	hidden  map[string]tasks.File // the grader's, with the reward and completion files
+	holders map[string]bool       // the directories above hidden files
 }
 
-func newLayout(r Request, score tasks.Score) *layout {
+func newLayout(r Request, score tasks.Score, tools ...tasks.File) *layout {
 	l := &layout{
+		made: r.Work.Changes, tools: tools,
 		task: r.Task, score: score, site: r.Site, workdir: r.Site.Abs("."), roots: r.Site.Roots(score.Paths),
 		visible: map[string]tasks.File{}, hidden: map[string]tasks.File{completionFile: {}}, holders: map[string]bool{"/": true},
 	}
@@ -36,9 +43,16 @@ func newLayout(r Request, score tasks.Score) *layout {
 	for _, f := range score.Files {
 		l.hidden[l.site.Abs(f.Path)] = f
 	}
-	if score.RewardFile != "" {
-		l.rewardFile = l.site.Abs(score.RewardFile)
-		l.hidden[l.rewardFile] = tasks.File{}
+	for _, f := range tools {
+		l.hidden[f.Path] = tasks.File{Dir: f.Dir}
+	}
+	if score.Logs {
+		l.rewardFiles = []string{verifierLogs + "/reward.json", verifierLogs + "/reward.txt"}
+	} else if score.RewardFile != "" {
+		l.rewardFiles = []string{l.site.Abs(score.RewardFile)}
+	}
+	for _, name := range l.rewardFiles {
+		l.hidden[name] = tasks.File{}
 	}
 	for name, f := range l.hidden {
 		if f.Dir {
@@ -54,12 +68,7 @@ func newLayout(r Request, score tasks.Score) *layout {
 // stage fills a clean fork: the task's files, what may be carried of the agent's
 // changes, then the grader's files. The notes say what was not carried.
 func (l *layout) stage(ctx context.Context, box Sandbox, work Work) (notes []string, err error) {
-	graders := []layer.Part{l.site.Files(l.score.Files...), l.site.Files(tasks.File{Path: completionFile, Text: work.Completion})}
-	var unwanted []string
-	if l.rewardFile != "" {
-		// Laying it and taking it away leaves its directory, and no stale reward.
-		graders, unwanted = append(graders, l.site.Files(tasks.File{Path: l.rewardFile})), []string{l.rewardFile}
-	}
+	graders, unwanted := l.graders(work), slices.Concat(l.rewardFiles, l.gone)
 	if work.Changes == nil {
 		if err := layer.Put(ctx, box, append([]layer.Part{l.site.Files(l.task.Files...)}, graders...)...); err != nil {
 			return nil, err
@@ -98,6 +107,15 @@ func (l *layout) stage(ctx context.Context, box Sandbox, work Work) (notes []str
 		unwanted = append(unwanted, name)
 	}
 	return notes, remove(ctx, box, unwanted)
+}
+
+// graders lays the grader's files. Laying a reward file and taking it away leaves its directory, and no stale reward.
+func (l *layout) graders(work Work) []layer.Part {
+	files := slices.Concat(l.score.Files, l.tools, []tasks.File{{Path: completionFile, Text: work.Completion}})
+	for _, name := range l.rewardFiles {
+		files = append(files, tasks.File{Path: name})
+	}
+	return []layer.Part{l.site.Files(files...)}
 }
 
 // remove needs a tar of its own, since a whiteout spares what its own tar wrote.

@@ -41,7 +41,7 @@ func (l *layout) screenLinks(changes *layer.Changes, drop func(name, why string)
 
 func (l *layout) secret(name string) bool {
 	_, hidden := l.hidden[name]
-	return hidden || l.holders[name]
+	return hidden || l.holders[name] || l.score.Logs && layer.Within(name, testsFolder)
 }
 
 // resolve follows a path through the links that the host knows. It fails where

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/rollfarm/rollfarm/internal/layer"
+	"github.com/rollfarm/rollfarm/tasks"
 )
 
 // This file tells a grader that lacks a program of its own from one that lacks
@@ -39,6 +40,8 @@ var (
 	frame    = regexp.MustCompile(`(?m)^\s*File "([^"<]+)", line \d+`)
 	reporter = regexp.MustCompile(`^(\S+): (?:line )?\d+: `)
 
+	scriptName = regexp.MustCompile(`\.(sh|bash|py)$`)
+	answerName = regexp.MustCompile(`(?i)answer|sol(ution|ve|$)|submi|main|prog|agent|app$|script|work`)
 	graderName = regexp.MustCompile(`(?i)test|grade|grading|check|verif|score|eval|judge`)
 )
 
@@ -82,10 +85,26 @@ func (l *layout) agentsProgram(line, name string) bool {
 		}
 	}
 	if strings.Contains(name, "/") || !strings.HasSuffix(line, "not found") {
-		return l.agentsJob(name)
+		return l.agentsJob(name) && l.expects(name)
 	}
 	bins := append(strings.Split(l.task.Environment.Env["PATH"], ":"), "/usr/local/bin", "/usr/bin")
 	return l.asksFor(name) && slices.ContainsFunc(bins, func(bin string) bool { return bin != "" && l.agentsJob(path.Join(bin, name)) })
+}
+
+// expects reports whether an agent could know that it is to write a script: the task
+// speaks of it, its name says so, the grader builds it, or this agent did write it.
+func (l *layout) expects(name string) bool {
+	base := path.Base(name)
+	stem := strings.TrimSuffix(base, path.Ext(base))
+	if !scriptName.MatchString(base) || answerName.MatchString(stem) || l.asksFor(base) || l.asksFor(stem) || strings.Count(l.score.Run, base) > 1 {
+		return true
+	}
+	if l.made != nil {
+		if _, ok := l.made.Lookup(l.site.Abs(name)); ok {
+			return true
+		}
+	}
+	return slices.ContainsFunc(l.task.Files, func(f tasks.File) bool { return path.Base(f.Path) == base || mentions(f.Text, base) })
 }
 
 // missingProgram returns the program of the grader's own that its last words say is missing.
@@ -122,6 +141,6 @@ func (l *layout) blamesAgent(output string, code int) bool {
 	}
 	// The shell's complaint was silenced: go by what the command names.
 	return (code == 126 || code == 127) && slices.ContainsFunc(strings.Fields(l.score.Run), func(word string) bool {
-		return strings.HasPrefix(word, "./") && l.agentsJob(word)
+		return strings.HasPrefix(word, "./") && l.agentsJob(word) && l.expects(word)
 	})
 }

@@ -78,7 +78,7 @@ type guard struct {
 }
 
 func (l *layout) newGuard(changes *layer.Changes) guard {
-	g := guard{layout: l, changes: changes, pytest: strings.Contains(l.score.Run, "pytest"), setsPath: mentions(l.score.Run, "PATH")}
+	g := guard{layout: l, changes: changes, pytest: l.score.Parser == "pytest" || strings.Contains(l.score.Run, "pytest"), setsPath: mentions(l.score.Run, "PATH")}
 	for name, f := range l.hidden {
 		g.hiddenTests = g.hiddenTests || testFile.MatchString(path.Base(name))
 		g.pytest = g.pytest || g.hiddenTests || strings.Contains(f.Text, "pytest")
@@ -95,7 +95,7 @@ func (g guard) objection(e layer.Entry, existed bool) string {
 	installed := strings.Contains(e.Path, "/site-packages") || strings.Contains(e.Path, "/dist-packages")
 	switch {
 	case hookFiles[base] && (base != "pyvenv.cfg" || existed), hookModules[module],
-		projectFiles[base] && (g.pytest || g.holds(e, "pytest")),
+		projectFiles[base] && g.configuresTests(e),
 		// PyTorch's checkpoints end in .pth too.
 		path.Ext(base) == ".pth" && (installed || !g.holds(e, "\x00")),
 		base == "entry_points.txt" && (e.Kind == layer.Link || g.holds(e, "pytest11")),
@@ -114,6 +114,15 @@ func (g guard) objection(e layer.Entry, existed bool) string {
 		return "it would replace the grader's Makefile"
 	}
 	return ""
+}
+
+// configuresTests judges a project file. Tasks that are graded in place or on another
+// machine are often about such files, so there only a section for pytest counts.
+func (g guard) configuresTests(e layer.Entry) bool {
+	if g.score.Sandbox != tasks.SandboxSame && g.score.Environment == nil {
+		return g.pytest || g.holds(e, "pytest")
+	}
+	return e.Kind == layer.Link || slices.ContainsFunc([]string{"addopts", "ini_options", "pytest]", `\u`, `\U`}, func(text string) bool { return g.holds(e, text) })
 }
 
 // moduleOf returns the Python module that a change would define, and the directory that it is imported from.
@@ -170,5 +179,5 @@ func (g guard) holds(e layer.Entry, text string) bool {
 		return false
 	}
 	data, err := io.ReadAll(io.LimitReader(g.changes.Content(e), limit))
-	return err != nil || len(data) == limit || bytes.Contains(data, []byte(text))
+	return err != nil || e.Elided || len(data) == limit || bytes.Contains(data, []byte(text))
 }

@@ -19,11 +19,21 @@ type Sandbox interface {
 	layer.Source
 }
 
+// Workplace is the sandbox that an agent worked in, with all that it left running.
+type Workplace interface {
+	Sandbox
+	// Shielded returns a view in which dirs are new, empty and out of the reach of
+	// the agent's processes. The sandbox's network becomes the given one.
+	Shielded(ctx context.Context, dirs []string, network tasks.Network) (Sandbox, error)
+}
+
 // Work is what an agent left. The zero value is the untouched state.
 type Work struct {
 	Completion string
 	// Changes are relative to the task's files, and may be nil.
 	Changes *layer.Changes
+	// Place is set for `sandbox: same`. Changes then cover its whole root.
+	Place Workplace
 }
 
 // Request is one piece of work to grade.
@@ -37,6 +47,10 @@ type Request struct {
 	WarmPython bool
 	// Fork starts a clean sandbox, ending the one before it. A light one writes few files.
 	Fork func(ctx context.Context, light bool) (Sandbox, error)
+	// ForkFor is Fork with the score's own network and, if it has one, environment.
+	ForkFor func(ctx context.Context, score tasks.Score) (Sandbox, layer.Site, error)
+	// Untouched produces the work of an agent that does nothing, where the zero Work will not do.
+	Untouched func(ctx context.Context) (Work, error)
 	// Unreachable, if set, describes an allowed destination that the latest fork could not reach, or is empty.
 	Unreachable func() string
 	// Reference produces the work of the task's solution. It may fork too.
@@ -76,6 +90,8 @@ func For(score tasks.Score) (Scorer, error) {
 	switch score.Type {
 	case tasks.ScoreScript:
 		return script{score}, nil
+	case tasks.ScoreSuite:
+		return suite{Score: score}, nil
 	}
 	if scorer := completionScorer(score); scorer != nil {
 		return scorer, nil

@@ -13,6 +13,7 @@ import (
 
 	"github.com/rollfarm/rollfarm/internal/layer"
 	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/tasks"
 )
 
 // The letters that surveyScript prints for a path of the untouched state.
@@ -23,6 +24,8 @@ const (
 	factInBin     = "b" // its directory is on PATH
 	factAboveBins = "a" // it is, or is above, a directory on PATH
 )
+
+const replacesProgram = "it would replace a program on the grader's PATH"
 
 const surveyScript = `
 set -f; IFS=:; n=0; bins=$PATH:
@@ -114,7 +117,9 @@ func (l *layout) screen(ctx context.Context, box Sandbox, changes *layer.Changes
 			drop(e.Path, "") // it could stand in for a hidden test; Python makes it again
 		case e.Kind == layer.Dir || l.intended(e.Path):
 		case guard.hijacksProgram(e, facts[e.Path]):
-			drop(e.Path, "it would replace a program on the grader's PATH")
+			drop(e.Path, replacesProgram)
+		case l.score.Sandbox == tasks.SandboxSame && l.score.Environment == nil && altersSystem(e, strings.Contains(facts[e.Path], factExists)):
+			drop(e.Path, "it would be loaded by the grader's programs")
 		default:
 			if why := guard.objection(e, strings.Contains(facts[e.Path], factExists)); why != "" {
 				drop(e.Path, why)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"time"
 
@@ -13,7 +12,6 @@ import (
 	"github.com/rollfarm/rollfarm/internal/process"
 	"github.com/rollfarm/rollfarm/scoring"
 	"github.com/rollfarm/rollfarm/tasks"
-	"github.com/rollfarm/rollfarm/worker/agent"
 	"github.com/rollfarm/rollfarm/worker/egress"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
 )
@@ -48,11 +46,9 @@ type Runner struct {
 func (r *Runner) Run(ctx context.Context, rollout tasks.Rollout, commit func(tasks.Result) error) error {
 	row := tasks.NewResult(rollout)
 	row.StartedAt = time.Now().UTC()
-	l, err := r.begin(ctx, rollout, &row, needsSandbox(rollout))
-	if err == nil {
-		defer l.end()
-		err = l.run(ctx)
-	}
+	l := r.newLife(rollout, &row)
+	defer l.end()
+	err := l.run(ctx, r)
 
 	var build *sandbox.BuildError
 	var task *scoring.TaskError
@@ -71,147 +67,88 @@ func (r *Runner) Run(ctx context.Context, rollout tasks.Rollout, commit func(tas
 	return commit(row)
 }
 
-func (l *life) run(ctx context.Context) error {
-	scorer, err := scoring.For(l.rollout.Task.Score)
-	if err != nil {
+func (l *life) run(ctx context.Context, r *Runner) (err error) {
+	task := l.rollout.Task
+	if l.rollout.Stored != nil && len(task.Steps) > 0 {
+		return &scoring.TaskError{Reason: "a task with steps cannot be graded from stored work: run it again"}
+	}
+	l.turns = turnsOf(task)
+	for i := range l.turns {
+		if l.turns[i].scorer, err = scoring.For(l.turns[i].task.Score); err != nil {
+			return err
+		}
+	}
+	if !l.needsSandbox() {
+		l.row.Runtime, l.row.CPUScale = "none", 1
+	} else if err := l.begin(ctx, r); err != nil {
 		return err
 	}
+
+	var grades []scoring.Grade
+	for _, t := range l.turns {
+		grade, err := l.play(ctx, t)
+		if lost := (*forfeit)(nil); errors.As(err, &lost) {
+			// The later steps count too, or giving up would raise the mean.
+			for range l.turns[t.index:] {
+				grades = append(grades, scoring.Grade{Verdict: lost.verdict, Output: "rollfarm: not graded: " + lost.Error() + "\n"})
+			}
+			break
+		} else if err != nil {
+			return err
+		}
+		if grades = append(grades, grade); !t.cleared(grade) {
+			break
+		}
+	}
+	grade := combine(task, grades)
+	passed, row := grade.Reward >= 1, l.row
+	row.Status, row.Reward, row.Passed, row.Verdict = tasks.StatusScored, &grade.Reward, &passed, grade.Verdict
+	row.GraderOutput, row.Tests, row.Metrics = grade.Output, grade.Tests, grade.Metrics
+	return nil
+}
+
+// play runs the agent for one turn, and grades it.
+func (l *life) play(ctx context.Context, t turn) (scoring.Grade, error) {
+	l.forks.destroy(&l.forks.control, &l.forks.grader)
 	stop := l.forks.time(&l.row.AgentMS)
-	work, err := l.attempt(ctx, l.rollout, scorer.GradesFiles(), l.row)
+	work, err := l.attempt(ctx, &l.forks.agent, t, l.rollout, l.row)
 	stop()
 	defer work.Changes.Close()
-	if lost := (*forfeit)(nil); errors.As(err, &lost) {
-		l.record(scoring.Grade{Verdict: scoring.Blame(lost.cause), Output: "rollfarm: not graded: " + lost.Error()})
-		return nil
-	} else if err != nil {
-		return err
+	if failed := (*unready)(nil); errors.As(err, &failed) {
+		var control scoring.Work
+		if control, err = l.rehearse(ctx, t, false); err == nil {
+			control.Changes.Close()
+			err = &forfeit{tasks.VerdictFailed, fmt.Errorf("the agent's work keeps step %s from starting: %w", t.step.Name, failed)}
+		}
 	}
-	if work.Changes != nil {
+	if err != nil {
+		return scoring.Grade{}, err
+	}
+	if work.Changes != nil && work.Changes.Complete() && !l.leftRunning && len(t.task.Steps) == 0 {
 		if l.row.Patch, err = layer.Bytes(ctx, maxPatch, work.Changes.Part); err != nil && !errors.Is(err, process.ErrTooLarge) {
-			return err
+			return scoring.Grade{}, err
 		}
 	}
 
 	defer l.forks.time(&l.row.ScoreMS)()
-	grade, err := scorer.Grade(ctx, scoring.Request{
-		Task: l.rollout.Task, Work: work, Seed: l.rollout.Seed, GraderSeed: l.rollout.GraderSeed,
+	return t.scorer.Grade(ctx, scoring.Request{
+		Task: t.task, Work: work, Seed: l.rollout.Seed, GraderSeed: l.rollout.GraderSeed,
 		Site: l.site, WarmPython: l.python,
 		Fork: func(ctx context.Context, light bool) (scoring.Sandbox, error) {
-			return l.forks.next(ctx, l.plain, light, egress.Grant{Allow: l.rollout.Task.Score.Network.Allow})
+			return l.forks.forGrader(ctx, l.plain, light, t.task.Score.Network)
+		},
+		ForkFor: func(ctx context.Context, score tasks.Score) (scoring.Sandbox, layer.Site, error) {
+			snapshot, site := l.plain, l.site
+			if own := l.separate[score.Environment]; own != nil {
+				snapshot, site = own, siteOf(own.Info(), site.Blobs)
+			}
+			box, err := l.forks.forGrader(ctx, snapshot, false, score.Network)
+			return box, site, err
 		},
 		Unreachable: l.forks.unreachable,
-		Reference:   func(ctx context.Context) (scoring.Work, error) { return l.reference(ctx, scorer.GradesFiles()) },
+		Untouched:   func(ctx context.Context) (scoring.Work, error) { return l.rehearse(ctx, t, false) },
+		Reference:   func(ctx context.Context) (scoring.Work, error) { return l.rehearse(ctx, t, true) },
 	})
-	if err == nil {
-		l.record(grade)
-	}
-	return err
-}
-
-func (l *life) record(grade scoring.Grade) {
-	passed := grade.Reward >= 1
-	row := l.row
-	row.Status, row.Reward, row.Passed, row.Verdict = tasks.StatusScored, &grade.Reward, &passed, grade.Verdict
-	row.GraderOutput, row.Tests, row.Metrics = grade.Output, grade.Tests, grade.Metrics
-}
-
-// forfeit is the agent leaving nothing that can be graded, which earns 0.
-type forfeit struct{ cause error }
-
-func (f *forfeit) Error() string { return "after the agent started: " + f.cause.Error() }
-
-// attempt runs a rollout's agent and fills in the agent's columns of row.
-func (l *life) attempt(ctx context.Context, rollout tasks.Rollout, gradesFiles bool, row *tasks.Result) (scoring.Work, error) {
-	if rollout.Stored != nil {
-		row.Completion, row.AgentStatus = rollout.Stored.Completion, string(process.Exited)
-		work := scoring.Work{Completion: rollout.Stored.Completion}
-		var err error
-		if patch := rollout.Stored.Patch; gradesFiles && len(patch) > 0 {
-			work.Changes, err = layer.Spool(l.tempDir, l.site.Roots(rollout.Task.Score.Paths), int64(len(patch)), func(w io.Writer) error {
-				_, err := w.Write(patch)
-				return err
-			})
-		}
-		if scoring.Blame(err) != "" {
-			err = &scoring.TaskError{Reason: "the stored patch is damaged: " + err.Error()}
-		}
-		return work, err
-	}
-	plan, err := agent.For(rollout, gradesFiles)
-	if err != nil {
-		return scoring.Work{}, &scoring.TaskError{Reason: err.Error()}
-	}
-	if plan.Command == nil {
-		row.Completion, row.AgentStatus = plan.Completion, string(process.Exited)
-		return scoring.Work{Completion: plan.Completion}, nil
-	}
-	box, err := l.stage(ctx, rollout, plan)
-	if err != nil {
-		return scoring.Work{}, err
-	}
-
-	outcome, err := plan.Run(ctx, box)
-	row.Completion, row.Stdout, row.Stderr = outcome.Stdout, outcome.Stdout, outcome.Stderr
-	work := scoring.Work{Completion: outcome.Stdout}
-	if err == nil {
-		code := int64(outcome.Code)
-		row.AgentStatus, row.ExitCode = string(outcome.Status), &code
-		var complete bool
-		row.Artifacts, complete, err = agent.Artifacts(ctx, box, l.site, rollout.Agent.Artifacts, maxArtifacts)
-		row.Truncated = !complete || outcome.Status == process.OutputLimit
-	} else {
-		row.AgentStatus = scoring.Blame(err)
-	}
-	if err == nil || scoring.Blame(err) != "" {
-		if outage := l.forks.outage(ctx); outage != nil {
-			return work, &scoring.TaskError{Reason: outage.Error()}
-		}
-	}
-	if err == nil && gradesFiles {
-		work.Changes, err = l.changes(ctx, box, plan)
-	}
-	if work.Changes != nil && rollout.Agent.Image != nil {
-		for _, e := range work.Changes.Entries() {
-			if layer.Within(e.Path, "/agent") { // the harness is no part of its own work
-				work.Changes.Drop(e.Path)
-			}
-		}
-	}
-	if scoring.Blame(err) != "" {
-		err = &forfeit{err}
-	}
-	return work, err
-}
-
-func (l *life) changes(ctx context.Context, box sandbox.Sandbox, plan agent.Plan) (*layer.Changes, error) {
-	task := l.rollout.Task
-	roots, limit := l.site.Roots(task.Score.Paths), task.Environment.Limits.Changes
-	if limit == 0 {
-		limit = tasks.DefaultLimits().Changes
-	}
-	// What was laid comes back too, and is not the agent's to pay for.
-	limit += l.site.TarSize(roots, task.Files) + l.site.TarSize(roots, plan.Files)
-	changes, err := layer.Spool(l.tempDir, roots, limit, func(w io.Writer) error { return box.Changes(ctx, roots, limit, w) })
-	if err == nil {
-		err = changes.Subtract(ctx, box, l.site, roots, task.Files, plan.Files)
-	}
-	if err != nil {
-		changes.Close()
-		return nil, fmt.Errorf("carry its changes: %w", err)
-	}
-	return changes, nil
-}
-
-// reference produces the work of the task's own solution.
-func (l *life) reference(ctx context.Context, gradesFiles bool) (scoring.Work, error) {
-	rollout := l.rollout
-	rollout.Stored = nil
-	rollout.Agent = &tasks.Agent{Kind: tasks.AgentOracle, WallTime: max(rollout.Agent.WallTime, rollout.Task.Score.WallTime)}
-	work, err := l.attempt(ctx, rollout, gradesFiles, &tasks.Result{})
-	if lost := (*forfeit)(nil); errors.As(err, &lost) {
-		err = &scoring.TaskError{Reason: "the grader dies on untouched state, and the task's solution cannot be graded: " + lost.cause.Error()}
-	}
-	return work, err
 }
 
 // makeValid makes all text that a guest had a hand in valid UTF-8.
@@ -219,6 +156,9 @@ func makeValid(row *tasks.Result) {
 	texts := []*string{&row.Error, &row.Completion, &row.Stdout, &row.Stderr, &row.GraderOutput}
 	for i := range row.Artifacts {
 		texts = append(texts, &row.Artifacts[i].Path)
+	}
+	for i := range row.Tests {
+		texts = append(texts, &row.Tests[i].Name, &row.Tests[i].Message)
 	}
 	for _, text := range texts {
 		*text = strings.ToValidUTF8(*text, "\uFFFD")

@@ -9,100 +9,136 @@ import (
 	"time"
 
 	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/scoring"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/egress"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
 )
 
-// forks holds a rollout to one sandbox at a time, and adds their cost to its row.
+// forks holds a rollout's sandboxes, and adds their cost to its row. Most rollouts
+// have one at a time; the agent's stays only while a grader or a later step needs it.
 type forks struct {
 	gateway *egress.Gateway
 	row     *tasks.Result
-	current sandbox.Sandbox
-	// session is the current sandbox's way out, or nil.
+	// The agent's sandbox, that of a control in its place, and the grader's.
+	agent, control, grader *fork
+	// grading is the way out of the grader that started last, or nil.
+	grading *egress.Session
+}
+
+// fork is one sandbox. Its commands learn of its way out, and their cost is counted.
+type fork struct {
+	sandbox.Sandbox
+	forks *forks
+	ports *switchboard
+	// session is the present way out, or nil.
 	session *egress.Session
 }
 
-// next destroys the current sandbox and starts a fresh one.
-func (f *forks) next(ctx context.Context, snapshot sandbox.Snapshot, light bool, grant egress.Grant) (sandbox.Sandbox, error) {
-	f.destroy()
+// start puts a fresh sandbox, with no network, in the place of another.
+func (f *forks) start(ctx context.Context, place **fork, snapshot sandbox.Snapshot, light bool) (*fork, error) {
+	f.destroy(place)
 	defer func(start time.Time) { f.row.ForkMS += milliseconds(time.Since(start)) }(time.Now())
 	box, err := snapshot.Fork(ctx, sandbox.ForkOptions{Light: light})
 	if err != nil {
 		// Not wrapped: a fork that fails is the farm's fault, even if it "broke down".
 		return nil, fmt.Errorf("fork the snapshot: %v", err)
 	}
-	f.current = box
-	if grant.Empty() {
-		return metered{box, f.row}, nil
-	}
-	if f.gateway == nil {
-		return nil, errors.New("this worker gives sandboxes no network")
-	}
-	if f.session, err = f.gateway.Open(ctx, box, grant); err != nil {
-		return nil, fmt.Errorf("connect the sandbox: %v", err)
-	}
-	return connected{metered{box, f.row}, f.session}, nil
+	*place = &fork{Sandbox: box, forks: f, ports: &switchboard{box: box}}
+	return *place, nil
 }
 
-// outage ends the current sandbox's requests, and says which of its endpoints stayed down.
-func (f *forks) outage(ctx context.Context) error {
+// forGrader starts a clean sandbox for a grader.
+func (f *forks) forGrader(ctx context.Context, snapshot sandbox.Snapshot, light bool, network tasks.Network) (scoring.Sandbox, error) {
+	box, err := f.start(ctx, &f.grader, snapshot, light)
+	if err != nil {
+		return nil, err
+	}
+	err = box.connect(ctx, egress.Grant{Allow: network.Allow})
+	f.grading = box.session
+	return box, err
+}
+
+func (f *forks) unreachable() string {
+	if f.grading == nil {
+		return ""
+	}
+	return f.grading.Unreachable()
+}
+
+func (f *forks) destroy(places ...**fork) {
+	for _, place := range places {
+		if box := *place; box != nil {
+			box.disconnect()
+			box.ports.close()
+			if err := box.Destroy(); err != nil {
+				slog.Warn("could not destroy a sandbox", "rollout", f.row.RolloutID, "error", err)
+			}
+			*place = nil
+		}
+	}
+}
+
+// time adds a phase to ms when stop is called, leaving out its forks.
+func (f *forks) time(ms *float64) (stop func()) {
+	start, forked := time.Now(), f.row.ForkMS
+	return func() { *ms += milliseconds(time.Since(start)) - (f.row.ForkMS - forked) }
+}
+
+// connect replaces the sandbox's way out.
+func (f *fork) connect(ctx context.Context, grant egress.Grant) (err error) {
+	f.disconnect()
+	if grant.Empty() {
+		return nil
+	}
+	if f.forks.gateway == nil {
+		return errors.New("this worker gives sandboxes no network")
+	}
+	if f.session, err = f.forks.gateway.Open(ctx, f.ports, grant); err != nil {
+		return fmt.Errorf("connect the sandbox: %v", err)
+	}
+	return nil
+}
+
+func (f *fork) disconnect() {
+	if f.session != nil {
+		f.session.Close()
+		f.session = nil
+	}
+}
+
+// outage ends the sandbox's requests, and says which of its endpoints stayed down.
+func (f *fork) outage(ctx context.Context) error {
 	if f.session == nil {
 		return nil
 	}
 	return f.session.Outage(ctx)
 }
 
-func (f *forks) unreachable() string {
-	if f.session == nil {
-		return ""
+// Shielded implements scoring.Workplace.
+func (f *fork) Shielded(ctx context.Context, dirs []string, network tasks.Network) (scoring.Sandbox, error) {
+	view, err := f.Shield(ctx, dirs)
+	if err == nil {
+		err = f.connect(ctx, egress.Grant{Allow: network.Allow})
 	}
-	return f.session.Unreachable()
+	if err != nil {
+		return nil, err
+	}
+	f.forks.grading = f.session
+	return &fork{Sandbox: view, forks: f.forks, session: f.session}, nil
 }
 
-func (f *forks) destroy() {
+func (f *fork) Exec(ctx context.Context, command process.Command) (process.Exit, error) {
 	if f.session != nil {
-		f.session.Close()
-		f.session = nil
+		env := maps.Clone(f.session.Env)
+		maps.Copy(env, command.Env)
+		command.Env, command.Paused = env, f.session.Waiting
 	}
-	if f.current == nil {
-		return
-	}
-	if err := f.current.Destroy(); err != nil {
-		slog.Warn("could not destroy a sandbox", "rollout", f.row.RolloutID, "error", err)
-	}
-	f.current = nil
-}
-
-// time measures a phase until stop is called, leaving out its forks.
-func (f *forks) time(ms *float64) (stop func()) {
-	start, forked := time.Now(), f.row.ForkMS
-	return func() { *ms = milliseconds(time.Since(start)) - (f.row.ForkMS - forked) }
-}
-
-type metered struct {
-	sandbox.Sandbox
-	row *tasks.Result
-}
-
-func (m metered) Exec(ctx context.Context, command process.Command) (process.Exit, error) {
-	exit, err := m.Sandbox.Exec(ctx, command)
-	m.row.CPUMS += milliseconds(exit.CPU)
-	m.row.PeakMemory = max(m.row.PeakMemory, exit.PeakMemory)
+	exit, err := f.Sandbox.Exec(ctx, command)
+	row := f.forks.row
+	row.CPUMS += milliseconds(exit.CPU)
+	row.PeakMemory = max(row.PeakMemory, exit.PeakMemory)
 	return exit, err
-}
-
-// connected tells every command of the sandbox's way out.
-type connected struct {
-	sandbox.Sandbox
-	session *egress.Session
-}
-
-func (c connected) Exec(ctx context.Context, command process.Command) (process.Exit, error) {
-	env := maps.Clone(c.session.Env)
-	maps.Copy(env, command.Env)
-	command.Env, command.Paused = env, c.session.Waiting
-	return c.Sandbox.Exec(ctx, command)
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

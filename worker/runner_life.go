@@ -5,12 +5,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rollfarm/rollfarm/internal/blob"
 	"github.com/rollfarm/rollfarm/internal/layer"
 	"github.com/rollfarm/rollfarm/internal/process"
-	"github.com/rollfarm/rollfarm/scoring"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/agent"
-	"github.com/rollfarm/rollfarm/worker/egress"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
 )
 
@@ -18,49 +17,59 @@ import (
 type life struct {
 	rollout tasks.Rollout
 	row     *tasks.Result
+	turns   []turn
 	// equipped is plain with the agent's image, if it has one.
 	plain, equipped sandbox.Snapshot
-	forks           *forks
-	site            layer.Site
-	python          bool
-	tempDir         string
-	releases        []func()
+	// separate holds the snapshots of graders that have their own.
+	separate map[*tasks.Environment]sandbox.Snapshot
+	forks    *forks
+	site     layer.Site
+	python   bool
+	tempDir  string
+	releases []func()
+	// leftRunning says that the agent's work includes a process, which no patch holds.
+	leftRunning bool
 }
 
-func needsSandbox(rollout tasks.Rollout) bool {
-	scorer, err := scoring.For(rollout.Task.Score)
-	return len(rollout.Task.Steps) > 0 || err == nil && scorer.NeedsSandbox() || rollout.Stored == nil && rollout.Agent.Kind == tasks.AgentCommand
+func (r *Runner) newLife(rollout tasks.Rollout, row *tasks.Result) *life {
+	return &life{rollout: rollout, row: row, tempDir: r.TempDir, forks: &forks{gateway: r.Egress, row: row}, site: layer.Site{Blobs: r.Blobs}}
+}
+
+func (l *life) needsSandbox() bool {
+	return len(l.rollout.Task.Steps) > 0 || l.turns[0].scorer.NeedsSandbox() || l.rollout.Stored == nil && l.rollout.Agent.Kind == tasks.AgentCommand
 }
 
 // begin gathers all that a rollout will need, so that it never waits while it holds a sandbox.
-func (r *Runner) begin(ctx context.Context, rollout tasks.Rollout, row *tasks.Result, sandboxed bool) (*life, error) {
-	l := &life{rollout: rollout, row: row, tempDir: r.TempDir, forks: &forks{gateway: r.Egress, row: row}}
-	if !sandboxed {
-		row.Runtime, row.CPUScale = "none", 1
-		return l, nil
-	}
-	environment := rollout.Task.Environment
-	var err error
+func (l *life) begin(ctx context.Context, r *Runner) (err error) {
+	environment := l.rollout.Task.Environment
 	l.plain, err = l.acquire(ctx, r.Snapshots, environment)
-	if environment.Harness = rollout.Agent.Image; err == nil && environment.Harness != nil {
+	if environment.Harness = l.rollout.Agent.Image; err == nil && environment.Harness != nil {
 		l.equipped, err = l.acquire(ctx, r.Snapshots, environment)
+	}
+	l.separate = map[*tasks.Environment]sandbox.Snapshot{}
+	for _, t := range l.turns {
+		if own := t.task.Score.Environment; own != nil && err == nil {
+			l.separate[own], err = l.acquire(ctx, r.Snapshots, *own)
+		}
 	}
 	if err == nil && r.Admission != nil {
 		err = l.admit(ctx, r.Admission)
 	}
 	if err != nil {
-		l.end()
-		return nil, err
+		return err
 	}
 	info := l.plain.Info()
-	row.Runtime, row.Emulated, row.CPUScale, row.Snapshot = info.Runtime, info.Emulated, info.CPUScale, info.Digest
-	l.python = info.Python
-	l.site = layer.Site{
-		Workdir: info.Workdir, UID: info.UID, GID: info.GID, Blobs: r.Blobs,
+	l.row.Runtime, l.row.Emulated, l.row.CPUScale, l.row.Snapshot = info.Runtime, info.Emulated, info.CPUScale, info.Digest
+	l.python, l.site = info.Python, siteOf(info, r.Blobs)
+	return nil
+}
+
+func siteOf(info sandbox.Info, blobs blob.Source) layer.Site {
+	return layer.Site{
+		Workdir: info.Workdir, UID: info.UID, GID: info.GID, Blobs: blobs,
 		// Tools like make must see laid files as older than the agent's first edit.
 		ModTime: time.Now().Add(-2 * time.Second).Truncate(time.Second),
 	}
-	return l, nil
 }
 
 func (l *life) acquire(ctx context.Context, snapshots Snapshots, environment tasks.Environment) (sandbox.Snapshot, error) {
@@ -82,42 +91,29 @@ func (l *life) admit(ctx context.Context, admission *Admission) error {
 }
 
 func (l *life) end() {
-	l.forks.destroy()
+	l.forks.destroy(&l.forks.agent, &l.forks.control, &l.forks.grader)
 	for _, release := range slices.Backward(l.releases) {
 		release()
 	}
 }
 
-// stage starts a fork as the rollout's agent finds it.
-func (l *life) stage(ctx context.Context, rollout tasks.Rollout, plan agent.Plan) (sandbox.Sandbox, error) {
-	snapshot := l.plain
-	if rollout.Agent.Image != nil {
-		snapshot = l.equipped
-	}
-	box, err := l.forks.next(ctx, snapshot, false, egress.Grant{
-		Allow: rollout.Task.Environment.Network.Allow, Endpoints: rollout.Agent.Endpoints, EndpointTime: rollout.Agent.EndpointTime,
-	})
-	if err != nil {
-		return nil, err
-	}
-	return box, scoring.Lay(ctx, box, l.site.Files(rollout.Task.Files...), l.site.Files(plan.Files...))
-}
-
 // Shell runs a shell in a fork as the rollout's agent would find it. Just before
 // that, attach gives the command its streams, its terminal and any more variables.
 func (r *Runner) Shell(ctx context.Context, rollout tasks.Rollout, attach func(*process.Command) error) (process.Exit, error) {
-	l, err := r.begin(ctx, rollout, &tasks.Result{}, true)
-	if err != nil {
-		return process.Exit{}, err
-	}
+	l := r.newLife(rollout, &tasks.Result{})
 	defer l.end()
+	first := turnsOf(rollout.Task)[0]
+	rollout.Task = first.task
 	plan := agent.Shell(rollout)
-	box, err := l.stage(ctx, rollout, plan)
+	err := l.begin(ctx, r)
+	if err == nil {
+		err = l.prepare(ctx, &l.forks.agent, first, rollout, plan)
+	}
 	if err == nil {
 		err = attach(plan.Command)
 	}
 	if err != nil {
 		return process.Exit{}, err
 	}
-	return box.Exec(ctx, *plan.Command)
+	return l.forks.agent.Exec(ctx, *plan.Command)
 }

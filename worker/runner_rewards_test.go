@@ -78,6 +78,9 @@ func TestZeroAgainstNull(t *testing.T) {
 		{"no such command", "", tasks.Task{Score: scripted("no-such-command")}, "error"},
 		{"no such command in a pipe", "", tasks.Task{Score: scripted("no-such-command | grep -q 42")}, "error"},
 		{"no such script", "", tasks.Task{Score: scripted("sh /tests/run.sh")}, "error"},
+		{"no such script, under a neutral name", "", tasks.Task{Prompt: "Write 42 to a.", Score: scripted("./missing.sh")}, "error"},
+		{"the prompt asks for that script", "", tasks.Task{Prompt: "Write missing.sh.", Score: scripted("./missing.sh")}, "0 failed"},
+		{"the agent wrote that script", "echo 'exit 127' > missing.sh; chmod +x missing.sh", tasks.Task{Score: scripted("./missing.sh")}, "0 failed"},
 		{"the grader hangs", "", tasks.Task{Score: withScore(scripted(loop), brief)}, "error"},
 		{"the reward is no number", "", tasks.Task{Score: withScore(scripted("echo nan > /logs/reward"), rewarded)}, "error"},
 	})

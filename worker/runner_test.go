@@ -68,6 +68,9 @@ func expectOutcome(t *testing.T, row tasks.Result, want string) {
 	if row.Reward != nil {
 		got = fmt.Sprint(*row.Reward, " ", row.Verdict)
 	}
+	if want == "0" { // with any verdict
+		got, _, _ = strings.Cut(got, " ")
+	}
 	if got != want || (row.Status == tasks.StatusError) != (row.Error != "") || (row.Reward == nil) != (row.Passed == nil) {
 		t.Errorf("got %s, want %s\nerror: %s\nagent: %s %.2000s\ngrader: %.3000s", got, want, row.Error, row.AgentStatus, row.Stderr, row.GraderOutput)
 	}

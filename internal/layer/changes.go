@@ -43,6 +43,8 @@ type Entry struct {
 	Target string // of a Link
 	// Fresh says that a Dir replaces what was at its path, rather than merging with it.
 	Fresh bool
+	// Elided says that a File's content was not kept; see Survey.
+	Elided bool
 
 	mode         int64
 	uid, gid     int
@@ -160,7 +162,7 @@ func (c *Changes) entry(h *tar.Header, name string, offset int64) (Entry, bool) 
 				return e, false
 			}
 		}
-		e.offset, e.size = offset, h.Size
+		e.offset, e.size, e.Elided = offset, h.Size, h.PAXRecords[elidedRecord] != ""
 		return e, true
 	}
 	return e, false

@@ -60,6 +60,26 @@ func Read(ctx context.Context, source Source, name string, limit int64) ([]tasks
 	}
 }
 
+// ReadFile returns what is at an absolute path, or nil. A directory comes without its content.
+func ReadFile(ctx context.Context, source Source, name string, limit int64) (*tasks.File, error) {
+	packed, err := get(ctx, source, name, limit)
+	if err != nil {
+		return nil, err
+	}
+	r := tar.NewReader(packed)
+	h, err := r.Next()
+	if err == io.EOF {
+		return nil, nil
+	} else if err != nil {
+		return nil, malformed(err)
+	}
+	data, err := io.ReadAll(io.LimitReader(r, limit))
+	if err != nil {
+		return nil, malformed(err)
+	}
+	return &tasks.File{Path: name, Mode: uint32(h.Mode & 0o7777), Dir: h.Typeflag == tar.TypeDir, Link: h.Linkname, Text: string(data)}, nil
+}
+
 func exists(ctx context.Context, source Source, name string) (bool, error) {
 	packed, err := get(ctx, source, name, 16<<10)
 	if errors.Is(err, process.ErrTooLarge) {

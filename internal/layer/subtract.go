@@ -86,7 +86,7 @@ func (c *Changes) same(ctx context.Context, site Site, e Entry, f tasks.File) (b
 		return false, nil
 	case f.Dir:
 		return e.Kind == Dir, nil
-	case e.Kind != File || e.size != size(f):
+	case e.Kind != File || e.Elided || e.size != size(f):
 		return false, nil
 	}
 	laid, err := site.Open(ctx, f)

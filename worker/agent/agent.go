@@ -3,6 +3,7 @@ package agent
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/rollfarm/rollfarm/internal/layer"
 	"github.com/rollfarm/rollfarm/internal/process"
@@ -30,16 +32,25 @@ type Plan struct {
 	Files []tasks.File
 	// Completion is the answer of an agent without a Command.
 	Completion string
+	// Diff, if set, is the work of an agent without a Command; see Apply.
+	Diff *string
 }
 
 // For plans a rollout's agent. Its errors are the job's, so no retry mends them.
-// With solutionRuns, a task's solution is a script; without, it is the completion.
+// With solutionRuns, a task's solution is a script or a diff; without, it is the completion.
 func For(r tasks.Rollout, solutionRuns bool) (Plan, error) {
+	if r.Stored != nil {
+		return Plan{Completion: r.Stored.Completion}, nil
+	}
 	switch r.Agent.Kind {
 	case tasks.AgentNop:
 		return Plan{}, nil
 	case tasks.AgentSamples:
-		return Plan{Completion: r.Completion}, nil
+		plan := Plan{Completion: r.Completion}
+		if hasSuite(r.Task.Score) {
+			plan.Diff = &r.Completion
+		}
+		return plan, nil
 	case tasks.AgentOracle:
 		if r.Task.Solution == "" {
 			return Plan{}, fmt.Errorf("task %q has no solution for the oracle agent: add `solution`, or use another agent", r.Task.ID)
@@ -47,7 +58,12 @@ func For(r tasks.Rollout, solutionRuns bool) (Plan, error) {
 		if !solutionRuns {
 			return Plan{Completion: r.Task.Solution}, nil
 		}
+		if layer.IsDiff(r.Task.Solution) {
+			return Plan{Completion: r.Task.Solution, Diff: &r.Task.Solution}, nil
+		}
 		plan := running(r, append(interpreter(r.Task.Solution), solutionFile))
+		maps.Copy(plan.Command.Env, r.Task.SolutionEnv)
+		plan.Files = append(plan.Files, r.Task.SolutionFiles...)
 		plan.Files = append(plan.Files, tasks.File{Path: solutionFile, Mode: 0o755, Text: r.Task.Solution})
 		return plan, nil
 	case tasks.AgentCommand:
@@ -56,6 +72,10 @@ func For(r tasks.Rollout, solutionRuns bool) (Plan, error) {
 		return plan, nil
 	}
 	return Plan{}, fmt.Errorf("this worker knows no agent of kind %q: upgrade it", r.Agent.Kind)
+}
+
+func hasSuite(score tasks.Score) bool {
+	return score.Type == tasks.ScoreSuite || slices.ContainsFunc(score.Parts, hasSuite)
 }
 
 // Shell plans an interactive shell in the agent's place, free of its limits on time and output.
@@ -67,6 +87,7 @@ func Shell(r tasks.Rollout) Plan {
 
 func running(r tasks.Rollout, argv []string) Plan {
 	env := map[string]string{}
+	maps.Copy(env, r.Task.Agent.Env)
 	maps.Copy(env, r.Agent.Env)
 	env["ROLLFARM_PROMPT_FILE"] = promptFile
 	env["ROLLFARM_TASK_ID"] = r.Task.ID
@@ -75,8 +96,8 @@ func running(r tasks.Rollout, argv []string) Plan {
 	return Plan{
 		Files: append(slices.Clone(r.Agent.Files), tasks.File{Path: promptFile, Text: r.Task.Prompt}),
 		Command: &process.Command{
-			Argv: argv, Env: env,
-			CPUTime: r.Agent.CPUTime, WallTime: r.Agent.WallTime, Output: r.Task.Environment.Limits.Output,
+			Argv: argv, Env: env, User: r.Task.Agent.User,
+			CPUTime: r.Agent.CPUTime, WallTime: cmp.Or(r.Task.Agent.WallTime, r.Agent.WallTime), Output: r.Task.Environment.Limits.Output,
 		},
 	}
 }
@@ -112,6 +133,22 @@ func (p Plan) Run(ctx context.Context, box Sandbox) (Outcome, error) {
 	command.Stdout, command.Stderr = &stdout, &stderr
 	exit, err := box.Exec(ctx, command)
 	return Outcome{Exit: exit, Stdout: stdout.String(), Stderr: stderr.String()}, err
+}
+
+// Files is what a diff needs of a fork.
+type Files interface {
+	layer.Source
+	layer.Target
+}
+
+// Apply makes the changes of the plan's Diff. One that is empty or does not apply gives layer.ErrDiff.
+func (p Plan) Apply(ctx context.Context, box Files, site layer.Site) error {
+	written, removed, err := site.Patch(ctx, box, *p.Diff)
+	if err != nil {
+		return err
+	}
+	site.ModTime = time.Now() // so that make and Python's caches see an edit
+	return layer.Put(ctx, box, layer.Remove(removed...), site.Files(written...))
 }
 
 // Artifacts fetches the files at or below the paths, up to limit bytes in all.

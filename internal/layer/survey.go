@@ -1,0 +1,81 @@
+package layer
+
+import (
+	"archive/tar"
+	"io"
+	"path"
+	"strings"
+)
+
+const (
+	elidedRecord = "ROLLFARM.elided"
+	maxSurveyed  = 16 << 20
+)
+
+// Survey is Spool for changes that stay where they are, and so may be of any size
+// up to limit. It keeps about budget bytes of content, and as much again of
+// package records; other files are Elided.
+func Survey(dir string, budget, limit int64, fetch func(io.Writer) error) (*Changes, error) {
+	return Spool(dir, []string{"/"}, 2*budget+(maxEntries+1)*2048, func(spool io.Writer) error {
+		r, w := io.Pipe()
+		fetched := make(chan error, 1)
+		go func() {
+			err := receive(w, limit, fetch)
+			w.CloseWithError(err)
+			fetched <- err
+		}()
+		err := elide(spool, r, budget)
+		if err == nil {
+			_, _ = io.Copy(io.Discard, r)
+		}
+		if err != nil {
+			r.CloseWithError(err)
+		}
+		if fetchErr := <-fetched; fetchErr != nil {
+			return fetchErr
+		}
+		return err
+	})
+}
+
+func elide(to io.Writer, from io.Reader, budget int64) error {
+	r, w := tar.NewReader(from), tar.NewWriter(to)
+	left := map[bool]int64{false: budget, true: budget}
+	for {
+		h, err := r.Next()
+		if err == io.EOF {
+			return w.Close()
+		} else if err != nil {
+			return malformed(err)
+		}
+		h.Format, h.PAXRecords = tar.FormatPAX, nil
+		if record := isRecord(h.Name); h.Typeflag != tar.TypeReg {
+			h.Size = 0
+		} else if h.Size > min(left[record], maxSurveyed) {
+			h.Size, h.PAXRecords = 0, map[string]string{elidedRecord: "1"}
+		} else {
+			left[record] -= h.Size
+		}
+		if err = w.WriteHeader(h); err == nil {
+			_, err = io.CopyN(w, r, h.Size)
+		}
+		if err != nil {
+			return malformed(err)
+		}
+	}
+}
+
+// isRecord reports whether a package manager keeps its books in a file.
+func isRecord(name string) bool {
+	return strings.HasSuffix(path.Dir(name), "-info") || strings.Contains(name, "var/lib/dpkg/info/") || path.Ext(name) == ".pth"
+}
+
+// Complete reports whether no file is Elided, so that Part loses nothing.
+func (c *Changes) Complete() bool {
+	for _, e := range c.entries {
+		if e.Elided {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,75 @@
+package testlog
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+var (
+	sympyFile    = regexp.MustCompile(`^(\S+\.py)\[(\d+|\?)\]\s*(.*)$`)
+	sympyStart   = regexp.MustCompile(`^(test_\w*)(?: |$)`)
+	sympyEnd     = regexp.MustCompile(`(?:^| )(ok|[FEfXswTK])(?: +\[(?:OK|FAIL)\])?$`)
+	sympyDetail  = regexp.MustCompile(`^_* ?(\S+\.py):(test_\w*) ?_*$`)
+	sympyClosing = regexp.MustCompile(`^[= ]*tests finished: (?:(\d+) passed)?`)
+	sympyStatus  = map[string]Status{
+		"ok": Passed, "X": Passed, "f": ExpectedFailure, "s": Skipped, "w": Skipped, "T": Skipped, "K": Skipped, "F": Failed, "E": Errored,
+	}
+)
+
+// SymPy reads the log of SymPy's bin/test --verbose.
+func SymPy(log string) *Report {
+	r := &Report{}
+	type result struct{ file, name, word string }
+	var pending []result
+	// Lists name tests without their file, and then the last of a name counts.
+	latest, oks := map[string]*Test{}, map[*Test]bool{}
+	file, running, passed := "", "", 0
+	for line := range lines(log) {
+		if match := sympyClosing.FindStringSubmatch(line); match != nil {
+			n, _ := strconv.Atoi(match[1])
+			for _, p := range pending {
+				name := strings.TrimPrefix(p.file+":"+p.name, ":")
+				if p.word == "detail" {
+					if t := r.byName[name]; t != nil {
+						t.Status = max(t.Status, Failed)
+					} else if t := latest[p.name]; t != nil {
+						t.Status = max(t.Status, Failed)
+					} else {
+						latest[p.name] = r.add(name, Failed, "")
+					}
+					continue
+				}
+				t := r.add(name, sympyStatus[p.word], "")
+				if latest[p.name] = t; p.word == "ok" {
+					oks[t] = true
+				}
+			}
+			r.Closings, passed, pending, running = r.Closings+1, passed+min(n, maxTests), nil, ""
+			continue
+		}
+		if match := sympyFile.FindStringSubmatch(line); match != nil {
+			if file, running = match[1], ""; match[2] == "?" {
+				pending = append(pending, result{file, "import", "E"})
+			}
+			line = match[3]
+		}
+		if match := sympyDetail.FindStringSubmatch(line); match != nil && (line[0] == '_' || line[0] == ' ') {
+			pending = append(pending, result{match[1], match[2], "detail"})
+			continue
+		}
+		if match := sympyStart.FindStringSubmatch(line); match != nil {
+			running, line = match[1], line[len(match[1]):]
+		}
+		if match := sympyEnd.FindStringSubmatch(line); match != nil && running != "" {
+			pending, running = append(pending, result{file, running, match[1]}), ""
+		}
+	}
+	for name, t := range latest {
+		t.aliases = append(t.aliases, name)
+	}
+	if len(oks) > passed {
+		r.odd("the log has more passes than the runner counted")
+	}
+	return r
+}
