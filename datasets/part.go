@@ -77,13 +77,22 @@ func (w *PartWriter) Write(result tasks.Result) error {
 func (w *PartWriter) Close() error { return w.file.Close() }
 
 // ReadPart yields the rows of a file in order. An error ends the sequence.
-func ReadPart(path string) iter.Seq2[tasks.Result, error] {
+func ReadPart(path string) iter.Seq2[tasks.Result, error] { return readPart(path, 16, (*row).result) }
+
+// ReadPartRewards is ReadPart for the few columns that statistics need: the
+// ids, sample, status, reward, passed, verdict, agent_status, error and metrics.
+func ReadPartRewards(path string) iter.Seq2[tasks.Result, error] {
+	return readPart(path, 512, (*rewardRow).result)
+}
+
+// readPart reads only the columns that Row has.
+func readPart[Row any](path string, batch int, convert func(*Row) tasks.Result) iter.Seq2[tasks.Result, error] {
 	return func(yield func(tasks.Result, error) bool) {
 		err := withPart(path, func(file *parquet.File) error {
 			if version, _ := file.Lookup(schemaVersionKey); version != schemaVersion {
 				return fmt.Errorf("its schema version is %q and this rollfarm reads %q; use the rollfarm that wrote it", version, schemaVersion)
 			}
-			return readRows(file, yield)
+			return readPartRows(file, batch, func(r *Row) bool { return yield(convert(r), nil) })
 		})
 		if err != nil {
 			yield(tasks.Result{}, err)
@@ -91,18 +100,18 @@ func ReadPart(path string) iter.Seq2[tasks.Result, error] {
 	}
 }
 
-func readRows(file *parquet.File, yield func(tasks.Result, error) bool) error {
-	var reader *parquet.GenericReader[row]
-	if err := guard(func() error { reader = parquet.NewGenericReader[row](file); return nil }); err != nil {
+func readPartRows[Row any](file *parquet.File, batch int, yield func(*Row) bool) error {
+	var reader *parquet.GenericReader[Row]
+	if err := guard(func() error { reader = parquet.NewGenericReader[Row](file); return nil }); err != nil {
 		return err
 	}
 	defer func() { _ = reader.Close() }()
 	for {
 		var n int
-		rows := make([]row, 16)
+		rows := make([]Row, batch)
 		err := guard(func() (err error) { n, err = reader.Read(rows); return err })
 		for i := range n {
-			if !yield(rows[i].result(), nil) {
+			if !yield(&rows[i]) {
 				return nil
 			}
 		}

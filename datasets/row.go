@@ -54,6 +54,32 @@ type row struct {
 	PeakMemory int64   `parquet:"peak_memory"`
 }
 
+// rewardRow is the part of row that statistics need.
+type rewardRow struct {
+	JobID       string      `parquet:"job_id,dict"`
+	RolloutID   string      `parquet:"rollout_id"`
+	TaskID      string      `parquet:"task_id"`
+	Sample      int64       `parquet:"sample"`
+	Status      string      `parquet:"status,dict"`
+	Reward      *float64    `parquet:"reward,optional"`
+	Passed      *bool       `parquet:"passed,optional"`
+	Verdict     string      `parquet:"verdict,optional"`
+	AgentStatus string      `parquet:"agent_status,optional"`
+	Error       string      `parquet:"error,optional"`
+	Metrics     []metricRow `parquet:"metrics,list"`
+}
+
+func (r *rewardRow) result() tasks.Result {
+	out := tasks.Result{
+		JobID: r.JobID, RolloutID: r.RolloutID, TaskID: r.TaskID, Sample: r.Sample, Status: r.Status,
+		Reward: r.Reward, Passed: r.Passed, Verdict: r.Verdict, AgentStatus: r.AgentStatus, Error: r.Error,
+	}
+	for _, m := range r.Metrics {
+		out.Metrics = append(out.Metrics, tasks.Metric(m))
+	}
+	return out
+}
+
 type artifactRow struct {
 	Path string `parquet:"path"`
 	Data []byte `parquet:"data"`
