@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -82,6 +83,19 @@ func (f *hostFlags) choose(ctx context.Context, m *machine.Host, floor tasks.Iso
 		m.Notice("note: " + chosen.Name + ": " + note)
 	}
 	return chosen, nil
+}
+
+// check refuses flags that are wrong on any host, for a job that opens none.
+func (f *hostFlags) check() error {
+	names := []string{runtimes.Auto}
+	for _, runtime := range runtimes.All(nil, f.kernel) {
+		names = append(names, runtime.Name)
+	}
+	if !slices.Contains(names, f.runtime) {
+		return usagef("there is no runtime %q; %s", f.runtime, tasks.Advise(f.runtime, names))
+	}
+	_, err := f.network.policy()
+	return err
 }
 
 func (h *host) Close() error { return errors.Join(h.snapshots.Close(), h.machine.Close()) }

@@ -28,7 +28,11 @@ type exitStatus int
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func main() {
-	os.Exit(execute(newRunCommand(openExecutor), newValidateCommand(), newShellCommand(), newDoctorCommand(), newGCCommand()))
+	os.Exit(execute(
+		newRunCommand(openExecutor), newValidateCommand(), newCheckCommand(openExecutor),
+		newResultsCommand(), newCompareCommand(), newRescoreCommand(openExecutor),
+		newShellCommand(), newDoctorCommand(), newGCCommand(),
+	))
 }
 
 // execute runs the command that the arguments name, and returns the exit status.

@@ -31,12 +31,15 @@ const (
 type outClaim struct {
 	Version int `json:"version"`
 	orchestrator.Identity
+	// JobPath is where the job file lay, for rescore.
+	JobPath string `json:"job_path,omitempty"`
 }
 
 // outDir is the folder named by --out, locked for one job.
 type outDir struct {
 	job       orchestrator.Job
 	published *orchestrator.Published
+	jobPath   string
 
 	lock *os.File
 	// made lists the folders that were made for it, innermost first.
@@ -164,7 +167,8 @@ func (o *outDir) prepare() error {
 
 // claim gives the folder to the job, and clears away what a killed run left.
 func (o *outDir) claim(source []byte) error {
-	data, err := json.Marshal(outClaim{Version: claimVersion, Identity: o.job.Identity})
+	jobPath, _ := filepath.Abs(o.jobPath) // without it, rescore asks
+	data, err := json.Marshal(outClaim{Version: claimVersion, Identity: o.job.Identity, JobPath: jobPath})
 	if err == nil {
 		err = atomicfile.WriteBytes(o.claimPath(), 0o600, data)
 	}
@@ -179,6 +183,14 @@ func (o *outDir) claim(source []byte) error {
 		return err
 	}
 	return errors.Join(removeUnfinished(o.job.Dir), removeUnfinished(o.stateDir()))
+}
+
+// recordedJobPath returns where the job file of the results in dir lay, or "".
+func recordedJobPath(dir string) string {
+	var claim outClaim
+	data, _ := os.ReadFile((&outDir{job: orchestrator.Job{Dir: dir}}).claimPath())
+	_ = json.Unmarshal(data, &claim)
+	return claim.JobPath
 }
 
 // tidy drops what a sealed job no longer needs.

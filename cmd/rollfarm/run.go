@@ -15,12 +15,18 @@ import (
 	"github.com/rollfarm/rollfarm/internal/home"
 	"github.com/rollfarm/rollfarm/internal/plan"
 	"github.com/rollfarm/rollfarm/orchestrator"
+	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker"
+	"github.com/rollfarm/rollfarm/worker/rescore"
 )
+
+// sandboxlessSlots hides the wait for each commit, which is most of such a rollout.
+const sandboxlessSlots = 64
 
 // executor is what the pipeline needs of a host.
 type executor struct {
 	runner      worker.RolloutRunner
+	snapshots   worker.Snapshots // nil if the job needs no sandbox
 	concurrency int
 	close       func() error
 }
@@ -28,11 +34,14 @@ type executor struct {
 type executorOpener func(ctx context.Context, dir home.Dir, flags hostFlags, compiled datasets.Compiled, stateDir string, notice func(string)) (executor, error)
 
 func openExecutor(ctx context.Context, dir home.Dir, flags hostFlags, compiled datasets.Compiled, stateDir string, notice func(string)) (executor, error) {
+	if !needsSandboxes(ctx, dir, compiled) {
+		return executor{runner: &worker.Runner{Blobs: dir.Blobs()}, concurrency: sandboxlessSlots, close: func() error { return nil }}, flags.check()
+	}
 	h, err := openHost(ctx, dir, flags, compiled, stateDir, notice)
 	if err != nil {
 		return executor{}, err
 	}
-	return executor{runner: h.runner, concurrency: h.concurrency, close: h.Close}, nil
+	return executor{runner: h.runner, snapshots: h.snapshots, concurrency: h.concurrency, close: h.Close}, nil
 }
 
 type runCommand struct {
@@ -42,6 +51,9 @@ type runCommand struct {
 	metrics     string
 	host        hostFlags
 	open        executorOpener
+	// old is set by rescore, and again is then the job that grades it.
+	old   *datasets.Results
+	again *rescore.Job
 }
 
 func newRunCommand(open executorOpener) *cobra.Command {
@@ -49,32 +61,33 @@ func newRunCommand(open executorOpener) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run JOB --out DIR",
 		Short: "Run a job on this machine; the same command again resumes it",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return fmt.Errorf("run takes one job file, and got %d", len(args))
-			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if r.out == "" {
-				return usagef("say where the results go with --out DIR")
-			}
-			if cmd.Flags().Changed("concurrency") && r.concurrency < 1 {
-				return usagef("--concurrency must be at least 1, not %d", r.concurrency)
-			}
-			err := r.run(cmd.Context(), args[0], cmd.OutOrStdout(), cmd.ErrOrStderr())
-			if errors.Is(err, context.Canceled) && cmd.Context().Err() != nil {
-				return errors.New("interrupted; run the same command to resume")
-			}
-			return err
-		},
+		Args:  takes(1, "one job file"),
+		RunE:  func(cmd *cobra.Command, args []string) error { return r.start(cmd, args[0]) },
 	}
+	r.register(cmd)
+	return cmd
+}
+
+func (r *runCommand) start(cmd *cobra.Command, jobPath string) error {
+	if r.out == "" {
+		return usagef("say where the results go with --out DIR")
+	}
+	if cmd.Flags().Changed("concurrency") && r.concurrency < 1 {
+		return usagef("--concurrency must be at least 1, not %d", r.concurrency)
+	}
+	err := r.run(cmd.Context(), jobPath, cmd.OutOrStdout(), cmd.ErrOrStderr())
+	if errors.Is(err, context.Canceled) && cmd.Context().Err() != nil {
+		return errors.New("interrupted; run the same command to resume")
+	}
+	return err
+}
+
+func (r *runCommand) register(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&r.out, "out", "", "write the results to `DIR` (required)")
 	cmd.Flags().IntVar(&r.concurrency, "concurrency", 0, "run up to `N` rollouts at once, as memory allows (default: 3 per core, or 64 for an agent with endpoints)")
 	cmd.Flags().BoolVar(&r.json, "json", false, "print the summary as JSON")
 	cmd.Flags().StringVar(&r.metrics, "metrics", "", "serve Prometheus metrics at `HOST:PORT` while the job runs")
 	r.host.register(cmd)
-	return cmd
 }
 
 func (r *runCommand) run(ctx context.Context, jobPath string, stdout, stderr io.Writer) error {
@@ -91,10 +104,18 @@ func (r *runCommand) run(ctx context.Context, jobPath string, stdout, stderr io.
 	for _, warning := range compiled.Warnings {
 		display.notice("warning: " + warning)
 	}
-	out, err := openOutDir(r.out, compiled)
+	owner := compiled
+	if r.old != nil {
+		if r.again, owner, err = openRescore(ctx, dir, compiled, *r.old, display.notice); err != nil {
+			return err
+		}
+		compiled = withAgent(compiled, tasks.AgentNop)
+	}
+	out, err := openOutDir(r.out, owner)
 	if err != nil {
 		return err
 	}
+	out.jobPath = jobPath
 	defer out.close()
 
 	var took time.Duration
@@ -151,6 +172,9 @@ func (r *runCommand) finish(ctx context.Context, dir home.Dir, compiled datasets
 		job: out.job, dir: out.serversDir(), display: display, metrics: metrics.registry,
 		runner: host.runner, plans: plan.NewReader(dir.Blobs()),
 		slots: int(max(1, min(int64(host.concurrency), out.job.Rollouts))),
+	}
+	if r.again != nil {
+		farm.runner, farm.plans = r.again.Runner(host.runner), r.again
 	}
 	err = farm.run(ctx)
 	if saveErr := metrics.save(filepath.Join(out.job.Dir, metricsFile)); saveErr != nil && err == nil {
