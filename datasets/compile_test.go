@@ -90,8 +90,8 @@ func TestSamplesMeetTheirTasks(t *testing.T) {
 	}
 	equal(t, "rollouts", got, []string{
 		`a 0 NaN {"level":1,"logprob":null}`, `a 1 NaN {"level":1,"logprob":null}`,
-		`1.0 0 x é {"expected":true,"level":1}`, `1.0 1 x é {"expected":true,"level":1}`,
-		`1.0 2  {"level":2}`, `1.0 3  {"level":2}`,
+		`1 0 x é {"expected":true,"level":1}`, `1 1 x é {"expected":true,"level":1}`,
+		`1 2  {"level":2}`, `1 3  {"level":2}`,
 	})
 	task := c.rollouts[0].Task
 	equal(t, "texts", []string{task.Prompt, task.Solution}, []string{"def f():\n", " pass"})
@@ -149,22 +149,22 @@ func TestBadFilesAreInputErrors(t *testing.T) {
 	packed := gzipped(sampled["tasks.jsonl"])
 	image := func(s string) string { return sampled["job.yaml"] + "environment: {image: " + s + "}" }
 	for _, c := range []struct{ file, content, want string }{
-		{"samples.jsonl", row + "\n" + `{"task_id": "1.00", "completion": ""}`, `samples.jsonl:3:1: task_id: no task .*"1.0"\?`},
+		{"samples.jsonl", row + "\n" + `{"task_id": "11", "completion": ""}`, `samples.jsonl:3:1: task_id: no task .*"1"\?`},
 		{"samples.jsonl", row + `{"task_id": "a", "completions": ""}`, `samples.jsonl:2:1: completion: .*"completions"\?`},
 		{"samples.jsonl", `{"task_id": "a", "completion": null}`, `:1:1: completion: expected text`},
 		{"samples.jsonl", `{"task_id": "a", "task_id": "b"}`, `:1:1: task_id: duplicate key`},
 		{"samples.jsonl", row + "{\"a\" 1}\n" + row + "{\"a\": \"\xe9\"}", `(?s):2:6: not valid JSON.*:4:8: byte 0xe9`},
-		{"samples.jsonl", `{"a": ` + strings.Repeat("[", 20000), `:1:\d+: not valid JSON`},
-		{"samples.jsonl", "[\n" + row + "]", `:1:1: this is not JSON Lines`},
+		{"samples.jsonl", `{"a": ` + strings.Repeat("[", 20000), `:1:\d+: .*nested more than 200`},
+		{"samples.jsonl", "[\n" + row + row + "]", `:3:1: not valid JSON: found '{' where ','`},
 		{"samples.jsonl", "\n", `job.yaml:4:18: agent.samples: .*no samples`},
 		{"samples.jsonl", `{"task_id": "late", "completion": ""}`, `beyond tasks.limit`},
-		{"samples.jsonl", gzipped(strings.Repeat("x", 65<<20)), `:1:1: .*longer than 64 MiB`},
+		{"samples.jsonl", strings.Repeat(gzipped(strings.Repeat("x", 1<<20)), 257), `:1:1: .*larger than 256 MiB`},
 		{"tasks.jsonl", problem("1") + problem(`"1"`), `tasks.jsonl:2:1: task_id: duplicate id "1", first used on line 1`},
 		{"tasks.jsonl", `{"question": "?"}`, `:1:1: no known format has the columns question`},
 		{"tasks.jsonl", "", `job.yaml:3:15: tasks.from: .*no tasks`},
 		{"tasks.jsonl", packed[:len(packed)-30], `tasks.jsonl:\d:1: .*cut short`},
 		{"job.yaml", "tasks: {from: task.jsonl}\nagent: nop", `job.yaml:1:15: tasks.from: .*does not exist; did you mean "tasks.jsonl"\?`},
-		{"job.yaml", "tasks: {from: .}\nagent: nop", `job.yaml:1:15: .*is a directory`},
+		{"job.yaml", "tasks: {from: x*.csv}\nagent: nop", `job.yaml:1:15: .*no file matches`},
 		{"job.yaml", strings.Repeat("#", 33<<20), `larger than 32 MiB`},
 		{"job.yaml", image("{archive: tasks.jsonl}"), `image.archive: .*not a tar`},
 		{"job.yaml", image("{dir: tasks.jsonl}"), `image.dir: .*not a folder`},

@@ -45,7 +45,7 @@ type taskFolder struct {
 
 // findTaskFolders returns the format of root and its tasks' folders, relative
 // to it and in order of name. others are the folders in it that are no task.
-func findTaskFolders(root, formatName string) (format *directoryFormat, found, others []string) {
+func findTaskFolders(root, formatName string) (_ *directoryFormat, found, others []string) {
 	entries, _ := os.ReadDir(root) // what is no readable folder is reported when it is opened as a file
 	for i, f := range directoryFormats {
 		if formatName != "" && formatName != f.name {
@@ -73,12 +73,16 @@ func findTaskFolders(root, formatName string) (format *directoryFormat, found, o
 
 // readFolders reports whether the dataset is of a directoryFormat, and reads it if so.
 func (c *compiler) readFolders(ctx context.Context, dataset *tasks.Dataset) (bool, error) {
-	format, found, others := findTaskFolders(c.store.path(dataset.Path), dataset.Format)
-	if format == nil {
+	layout, found, others := findTaskFolders(c.store.path(dataset.Path), dataset.Format)
+	if layout == nil {
 		return false, nil
 	}
+	if len(dataset.Columns) > 0 {
+		c.faults.add(dataset.At.Errorf("%s tasks are folders, which have no columns; remove tasks.columns", layout.name))
+		return true, nil
+	}
 	if len(others) > 0 {
-		c.warn("%s: left out folders that are no %s task: %.300s", dataset.At, format.name, strings.Join(others, ", "))
+		c.warn("%s: left out folders that are no %s task: %.300s", dataset.At, layout.name, strings.Join(others, ", "))
 	}
 	for i, sub := range found {
 		folder := &taskFolder{name: strings.TrimRight(dataset.Path, "/"), store: c.store, job: c.job, warn: c.warn}
@@ -95,13 +99,11 @@ func (c *compiler) readFolders(ctx context.Context, dataset *tasks.Dataset) (boo
 			c.skipBeyondLimit(folder.id)
 			continue
 		}
-		task, fault := format.read(folder)
+		task, fault := layout.read(folder)
 		if c.store.failure != nil {
 			return true, c.store.failure
 		}
-		if fault != nil {
-			c.faults.add(asInputError(tasks.Position{File: folder.path}, fault))
-		} else if err := c.addFolderTask(ctx, folder, task); err != nil {
+		if err := c.addTask(ctx, tasks.Position{File: folder.path}, task, fault); err != nil {
 			return true, err
 		}
 		if c.faults.full() || ctx.Err() != nil {

@@ -1,100 +1,171 @@
 package datasets
 
 import (
-	"bufio"
-	"encoding/binary"
-	"errors"
+	"cmp"
+	"context"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/rollfarm/rollfarm/internal/plan"
+	"github.com/rollfarm/rollfarm/tasks"
 )
 
-// sampleSpool groups samples by task on disk, so that a file in any order
-// needs memory for its tasks only. Each sample points back to its task's last.
-type sampleSpool struct {
-	file   *os.File
-	writer *bufio.Writer
-	size   int64
-	groups map[string]sampleGroup
-}
+var (
+	sampleIDColumns = []string{"task_id", "instance_id", "problem_id", "id"}
+	// SWE-bench's predictions have model_patch, and EvalPlus's samples solution.
+	completionColumns = []string{"completion", "model_patch", "solution"}
+)
 
-type sampleGroup struct {
-	firstLine int
-	count     int64
-	last      extent
-}
-
-type extent struct{ offset, size int64 }
-
-// A sample is stored as the previous one's extent, the completion's length, the completion and the metadata.
-const sampleHeader = 3 * 8
-
-func newSampleSpool() (*sampleSpool, error) {
-	f, err := os.CreateTemp("", "rollfarm-samples-")
-	if err != nil {
-		return nil, spoolError(err)
-	}
-	// Without a name, the file cannot outlive the process.
-	if err := os.Remove(f.Name()); err != nil {
-		return nil, spoolError(errors.Join(err, f.Close()))
-	}
-	return &sampleSpool{file: f, writer: bufio.NewWriter(f), groups: map[string]sampleGroup{}}, nil
-}
-
-func spoolError(err error) error {
-	if err == nil {
+func (c *compiler) readSamples(ctx context.Context) (err error) {
+	file := c.job.Samples
+	if file == nil {
 		return nil
 	}
-	return fmt.Errorf("sort the samples by task: %w; point TMPDIR at a folder with room for them", err)
+	idColumns := sampleIDColumns
+	if d := c.job.Dataset; d != nil && d.Columns["id"] != "" {
+		idColumns = slices.Insert(slices.Clone(idColumns), 1, d.Columns["id"])
+	}
+	c.eachRecord(*file, columnSet{}.add(idColumns...).add(completionColumns...), func(r *record) bool {
+		sample := spooledSample{taskID: sampleID(r, idColumns), completion: sampleCompletion(r), line: uint32(r.at.Line)}
+		if sample.metadata = r.rest(); !c.faults.add(r.err) {
+			e := c.ids.entry(sample.taskID)
+			sample.file = c.ids.fileNumber(r.at.File)
+			e.lastSample, err = c.samples.add(sample, e.lastSample)
+		}
+		err = cmp.Or(err, ctx.Err())
+		return err == nil
+	})
+	if c.unmatched = int(c.ids.count); c.unmatched == 0 && len(c.faults) == 0 {
+		c.faults.add(file.At.Errorf("%s has no samples; add rows with task_id and completion", file.Path))
+	}
+	return err
 }
 
-func (s *sampleSpool) close() { _ = s.file.Close() }
-
-func (s *sampleSpool) add(taskID string, line int, completion, metadata string) error {
-	group, ok := s.groups[taskID]
-	if !ok {
-		group.firstLine = line
+func sampleID(r *record, columns []string) string {
+	if column := r.first(columns...); column != "" {
+		return r.id(column)
 	}
-	data := make([]byte, 0, sampleHeader+len(completion)+len(metadata))
-	for _, n := range []int64{group.last.offset, group.last.size, int64(len(completion))} {
-		data = binary.LittleEndian.AppendUint64(data, uint64(n))
+	if r.key == "" {
+		r.missing(columns[0])
 	}
-	data = append(append(data, completion...), metadata...)
-	group.last = extent{s.size, int64(len(data))}
-	group.count++
-	s.groups[taskID] = group
-	s.size += int64(len(data))
-	_, err := s.writer.Write(data)
-	return spoolError(err)
+	return r.key
 }
 
-// take calls use for a task's samples in file order, and forgets the task.
-func (s *sampleSpool) take(taskID string, use func(plan.Span) error) error {
-	if err := s.writer.Flush(); err != nil {
-		return spoolError(err)
+func sampleCompletion(r *record) string {
+	column := cmp.Or(r.first(completionColumns...), completionColumns[0])
+	if column == "model_patch" { // null when the model gave up
+		return r.optional(column)
 	}
-	group := s.groups[taskID]
-	delete(s.groups, taskID)
-	extents := make([]extent, 0, group.count)
-	header := make([]byte, sampleHeader)
-	for e := group.last; e.size > 0; {
-		extents = append(extents, e)
-		if _, err := s.file.ReadAt(header, e.offset); err != nil {
-			return spoolError(err)
+	value := r.take(column)
+	if value != nil && r.untyped {
+		if messages := parseStructure(unquote(value)); messages != nil && isChat(messages) {
+			value = messages
 		}
-		e = extent{int64(binary.LittleEndian.Uint64(header)), int64(binary.LittleEndian.Uint64(header[8:]))}
 	}
-	for _, e := range slices.Backward(extents) {
-		data := make([]byte, e.size)
-		if _, err := s.file.ReadAt(data, e.offset); err != nil {
-			return spoolError(err)
+	if value != nil && isChat(value) {
+		return string(r.canonical(nil, column, value))
+	}
+	return r.text(column)
+}
+
+// isChat reports whether a value is a chat message, or a list of them.
+func isChat(value []byte) bool {
+	if value[0] == '[' {
+		for item := range elements(value) {
+			return item[0] == '{' && isChat(item)
 		}
-		split := sampleHeader + binary.LittleEndian.Uint64(data[16:])
-		if err := use(plan.Span{Completion: string(data[sampleHeader:split]), Metadata: string(data[split:])}); err != nil {
+	} else if value[0] == '{' {
+		for name := range members(value) {
+			if name == "role" || name == "content" {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// addSampled adds a task with a span for each of its samples.
+func (c *compiler) addSampled(ctx context.Context, task tasks.Task, e *idEntry) error {
+	ends, err := c.samples.chain(c.match(e))
+	switch {
+	case err != nil:
+		return err
+	case len(ends) == 0:
+		c.unsampled.add(task.ID)
+		return nil
+	case int64(len(ends)) > plan.MaxSamples/c.job.Rollouts:
+		c.faults.add(c.job.Samples.At.Errorf("task %q would have more than %d rollouts; lower rollouts", task.ID, int64(plan.MaxSamples)))
+		return nil
+	}
+	c.added++
+	if err := c.plan.AddTask(task); err != nil {
+		return err
+	}
+	for _, end := range ends {
+		sample, err := c.samples.read(end)
+		if err == nil {
+			err = c.plan.AddSpan(ctx, plan.Span{Count: c.job.Rollouts, Completion: sample.completion, Metadata: sample.metadata})
+		}
+		if err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// match marks an id's samples as having found their task, and returns the last, or 0.
+func (c *compiler) match(e *idEntry) (last int64) {
+	if last, e.lastSample = e.lastSample, 0; last != 0 {
+		c.unmatched--
+	}
+	return last
+}
+
+func (c *compiler) skipBeyondLimit(id string) {
+	if c.unmatched > 0 && c.match(c.ids.entry(id)) != 0 {
+		c.beyondLimit.add(id)
+	}
+}
+
+// accountForSamples reports the samples and the tasks that found no partner.
+func (c *compiler) accountForSamples(context.Context) error {
+	if c.samples == nil {
+		return nil
+	}
+	for n := uint32(0); c.unmatched > 0 && n < c.ids.count && !c.faults.full(); n++ {
+		if last := c.ids.at(n).lastSample; last != 0 {
+			if err := c.refuseUnknown(last); err != nil {
+				return err
+			}
+		}
+	}
+	at := c.job.Samples.At
+	if c.unmatched == 0 && c.added == 0 {
+		c.faults.add(at.Errorf("every sample is for a task beyond tasks.limit, or without tests; raise the limit"))
+	}
+	if c.unsampled.count > 0 {
+		c.warn("%s: left out %s without a sample: %s", at, c.unsampled.tally(), c.unsampled.examples())
+	}
+	if c.beyondLimit.count > 0 {
+		c.warn("%s: left out the samples of %s beyond tasks.limit: %s", at, c.beyondLimit.tally(), c.beyondLimit.examples())
+	}
+	return nil
+}
+
+func (c *compiler) refuseUnknown(last int64) error {
+	ends, err := c.samples.chain(last)
+	if err != nil {
+		return err
+	}
+	first, err := c.samples.read(ends[0])
+	if err != nil {
+		return err
+	}
+	advice := fmt.Sprintf("use the id of a task, such as %q", c.someIDs[0])
+	if nearest := tasks.Nearest(first.taskID, c.someIDs); nearest != "" {
+		advice = fmt.Sprintf("did you mean %q?", nearest)
+	}
+	row := tasks.Position{File: c.ids.files[first.file-1], Line: int(first.line), Key: "task_id"}
+	c.faults.add(row.Errorf("no task has the id %.100q; %s", first.taskID, advice))
 	return nil
 }

@@ -108,8 +108,8 @@ func image(v value) Image {
 }
 
 // resolveEnvironment merges a task's layer between the job's and the overrides.
-func (j *Job) resolveEnvironment(d *decoder, own layer[Environment]) Environment {
-	job := j.environment.over(Environment{Isolation: IsolationNamespace, Limits: DefaultLimits()})
+func (j *Job) resolveEnvironment(d *decoder, defaults, own layer[Environment]) Environment {
+	job := j.environment.over(defaults.over(Environment{Isolation: IsolationNamespace, Limits: DefaultLimits()}))
 	task := own.over(job)
 	final := j.overrides.environment.over(task)
 	if s := j.overrides.environment.find("isolation"); s != nil {

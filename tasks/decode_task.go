@@ -2,7 +2,6 @@ package tasks
 
 import (
 	"encoding/json"
-	"math"
 	"strconv"
 )
 
@@ -44,27 +43,6 @@ func (j *Job) readTasks(v value) (inline []inlineTask) {
 		inline = append(inline, t)
 	}
 	return inline
-}
-
-func dataset(v value) *Dataset {
-	var ds Dataset
-	entries := v.entries()
-	for _, e := range entries {
-		if e.name == "id" || e.name == "prompt" {
-			v.fail(`expected a list of tasks, found one task; start each task with "- "`)
-			return nil
-		}
-	}
-	faults := v.d.faults
-	set := readEntries(entries, keys{
-		"from":   func(v value) { ds.DataFile = *dataFile(v) },
-		"format": func(v value) { ds.Format = v.oneOf(v.d.store.Formats()) },
-		"limit":  into(&ds.Limit, integer(1, math.MaxInt64)),
-	})
-	if _, ok := set["from"]; !ok && v.d.faults == faults {
-		v.fail("it names no file; add from: PATH")
-	}
-	return &ds
 }
 
 func dataFile(v value) *DataFile { return &DataFile{Path: argument(v), At: v.at} }

@@ -29,19 +29,20 @@ type DataFile struct {
 	At   Position
 }
 
-// Dataset is a file of tasks.
-type Dataset struct {
-	DataFile
-	Format string // empty: to be detected
-	Limit  int64  // zero: every task
-}
-
 // Draft is a task as a dataset gives it: what it leaves zero comes from the job.
 type Draft struct {
 	Task
 	At Position
 	// CPUTime is the scorer's where neither the task nor the job sets one.
 	CPUTime time.Duration
+	// Defaults has an Environment and a Score that are the format's, not the row's: the job's keys beat them.
+	Defaults Task
+	// ImageEnv, if set, gives the variables that the task's final image needs. Any others beat them.
+	ImageEnv func(Image) map[string]string
+	// Cells beat the rest of the draft.
+	Cells []Cell
+	// Placeholder, if set, gives what {name} stands for in the dataset's image.
+	Placeholder func(name string) (text string, found bool)
 }
 
 // Job is a job file that has been read. It is not safe for concurrent use.
@@ -123,17 +124,32 @@ func checkVersion(v value) {
 
 // Resolve merges the job's defaults and overrides into a dataset's task.
 func (j *Job) Resolve(draft Draft) (Task, error) {
-	d := new(decoder)
-	task := j.resolve(d, draft, layers{
+	d := &decoder{store: rowStore{}}
+	if j.Dataset != nil && j.Dataset.image != nil {
+		draft.Environment.Image = j.patternImage(d, &draft)
+	}
+	own := layers{
 		environment: takeLayer(&draft.Environment, environmentFields, draft.At),
 		score:       takeLayer(&draft.Score, scoreFields, draft.At),
-	})
+	}
+	if j.readCells(d, &draft, &own); d.faults > 0 {
+		return Task{}, d.err()
+	}
+	for _, s := range takeLayer(&draft.Defaults.Score, scoreFields, draft.At) {
+		if j.score.find(s.key) == nil && own.score.find(s.key) == nil {
+			own.score = append(own.score, s)
+		}
+	}
+	task := j.resolve(d, draft, own)
+	if draft.ImageEnv != nil {
+		task.Environment.Env = mergeVariables(draft.ImageEnv(task.Environment.Image), task.Environment.Env)
+	}
 	return task, d.err()
 }
 
 func (j *Job) resolve(d *decoder, draft Draft, own layers) Task {
 	task := draft.Task
-	task.Environment = j.resolveEnvironment(d, own.environment)
+	task.Environment = j.resolveEnvironment(d, takeLayer(&draft.Defaults.Environment, environmentFields, draft.At), own.environment)
 	task.Score = j.resolveScore(d, draft, own.score)
 	if j.Agent.Kind == AgentOracle && strings.TrimSpace(task.Solution) == "" {
 		d.fail(draft.At, "task %q has no solution for the oracle agent to run; add one or choose another agent", task.ID)

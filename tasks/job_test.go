@@ -181,7 +181,6 @@ var badJobs = map[string]string{
 	"agent: {samples: a, image: b}":      `1:21: agent.image: only a command`,
 	"agent: {command: a, cpu_time: -1}":  `1:31: agent.cpu_time: .*out of range`,
 	"tasks: []":                          `1:8: tasks: there are no tasks`,
-	"tasks: a.jsonl":                     `1:8: tasks: .*\{from: PATH\}`,
 	"tasks: {id: a}":                     `1:8: tasks: .*found one task`,
 	"tasks: {from: a, format: human}":    `1:26: tasks.format: .*"humaneval"\?`,
 

@@ -66,6 +66,9 @@ func readLayer[T any](v value, fields map[string]field[T]) layer[T] {
 
 // takeLayer makes a layer of the fields of t that are not zero.
 func takeLayer[T any](t *T, fields map[string]field[T], at Position) layer[T] {
+	if reflect.ValueOf(t).Elem().IsZero() {
+		return nil
+	}
 	var l layer[T]
 	for key, f := range fields {
 		if f.take == nil {
@@ -74,6 +77,14 @@ func takeLayer[T any](t *T, fields map[string]field[T], at Position) layer[T] {
 		if apply := f.take(t); apply != nil {
 			l = append(l, &setting[T]{key, at, apply})
 		}
+	}
+	return l
+}
+
+// with adds settings, each in place of the one that it would replace.
+func (l layer[T]) with(fields map[string]field[T], settings ...*setting[T]) layer[T] {
+	for _, s := range settings {
+		l = append(slices.DeleteFunc(l, func(old *setting[T]) bool { return old.key == s.key && !fields[s.key].adds }), s)
 	}
 	return l
 }
