@@ -3,6 +3,7 @@ package worker_test
 import (
 	"bufio"
 	"compress/gzip"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -13,8 +14,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rollfarm/rollfarm/internal/process"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker"
+	"github.com/rollfarm/rollfarm/worker/sandbox"
 	"github.com/rollfarm/rollfarm/worker/workertest"
 )
 
@@ -158,6 +161,33 @@ try: open(__file__, 'a').write('#' + 'edited')
 except OSError: pass
 print(2 * n)`, "1 passed"},
 	})
+}
+
+// oneUser makes a runtime refuse every user but root, as on a host without subordinate ids.
+type oneUser struct{ worker.Snapshots }
+type oneUserSnapshot struct{ sandbox.Snapshot }
+type oneUserSandbox struct{ sandbox.Sandbox }
+
+func (o oneUser) Acquire(ctx context.Context, environment tasks.Environment) (sandbox.Snapshot, func(), error) {
+	snapshot, release, err := o.Snapshots.Acquire(ctx, environment)
+	return oneUserSnapshot{snapshot}, release, err
+}
+
+func (o oneUserSnapshot) Fork(ctx context.Context, options sandbox.ForkOptions) (sandbox.Sandbox, error) {
+	box, err := o.Snapshot.Fork(ctx, options)
+	return oneUserSandbox{box}, err
+}
+
+func (o oneUserSandbox) Exec(ctx context.Context, command process.Command) (process.Exit, error) {
+	if command.User != "" && command.User != "0" {
+		return process.Exit{Status: process.Exited, Code: 126}, nil
+	}
+	return o.Sandbox.Exec(ctx, command)
+}
+
+func TestStdioCasesAreApartWithOneUser(t *testing.T) {
+	const program = "open('/etc/left', 'x')\nopen(__file__, 'w').write('exit(1)')\n" + doubler
+	expectOutcome(t, rowOf(t, oneUser{workertest.Snapshots(t)}, sampleOf(scoreFrom(t, doubling("")), program)), "1 passed")
 }
 
 func TestStdioCheckers(t *testing.T) {
