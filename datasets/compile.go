@@ -72,7 +72,7 @@ type compiler struct {
 	added     int      // tasks in the plan
 	unmatched int      // ids that have samples, and as yet no task
 
-	unsampled, beyondLimit, untested idList
+	unsampled, beyondLimit, untested, unprompted idList
 
 	faults   faultList
 	warnings []string
@@ -94,6 +94,9 @@ func (c *compiler) readTasks(ctx context.Context) error {
 	isFolders, err := c.readFolders(ctx, dataset)
 	if !isFolders {
 		err = c.readTable(ctx, dataset)
+	}
+	if c.unprompted.count > 0 {
+		c.warn("%s: the agent gets no prompt in %s: %s; if a column has it, add columns: {prompt: COLUMN}", dataset.At, c.unprompted.tally(), c.unprompted.examples())
 	}
 	if c.untested.count > 0 {
 		c.warn("%s: left out %s without tests: %s", dataset.At, c.untested.tally(), c.untested.examples())
@@ -146,6 +149,9 @@ func (c *compiler) addTask(ctx context.Context, at tasks.Position, task tasks.Ta
 		c.untested.add(task.ID)
 		c.match(e)
 		return nil
+	}
+	if c.job.Dataset != nil && c.job.Agent.Kind == tasks.AgentCommand && task.Prompt == "" && len(task.Steps) == 0 {
+		c.unprompted.add(task.ID)
 	}
 	if len(c.someIDs) < 5000 {
 		c.someIDs = append(c.someIDs, task.ID)

@@ -201,3 +201,10 @@ func TestAmbiguousTablesAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAMissingPromptIsPointedOut(t *testing.T) {
+	c := compile(t, folder(t, files{"job.yaml": "tasks: t.csv\nagent: {command: ask}", "t.csv": "query,expected\nQ\x00,1"}))
+	if len(c.Warnings) != 1 || !strings.Contains(c.Warnings[0], "no prompt in 1 task: 0") {
+		t.Errorf("warnings = %q", c.Warnings)
+	}
+}

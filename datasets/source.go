@@ -184,6 +184,7 @@ var foreign = []struct{ magic, advice string }{
 	{"\xff\xff\xff\xff", "an Arrow stream; export it with to_parquet"},
 	{"version https://git-lfs", "a Git LFS pointer; fetch the data with `git lfs pull`"},
 	{"<", "a web page or XML; download the raw file"},
+	{"//", "headed by a comment, which JSON does not allow; remove it"},
 	{"```", "in a Markdown fence; remove the fence"},
 }
 
@@ -213,7 +214,7 @@ func (s *source) open(known columnSet) (recordReader, error) {
 		return openJSON(s.path, s.text, known)
 	case strings.Contains(extension, "json"):
 		return newJSONLines(s.path, text), nil
-	case bytes.IndexByte(head, 0) >= 0, extension == ".parquet", extension == ".yaml", extension == ".yml":
+	case !isTable && bytes.IndexByte(head, 0) >= 0, extension == ".parquet", extension == ".yaml", extension == ".yml":
 		return nil, at.Errorf("this is not JSON Lines, JSON, CSV or Parquet; save the rows as one of those")
 	}
 	return openCSV(s.path, text, known)
