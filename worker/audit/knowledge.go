@@ -32,7 +32,7 @@ type knowledge struct {
 
 var (
 	fileName   = regexp.MustCompile(`[\w./-]*\w\.[A-Za-z]\w{0,4}\b|\./[\w./-]*\w`)
-	notTheirs  = regexp.MustCompile(`^(//|/(usr|bin|sbin|lib\w*|proc|sys|dev|logs|tests|solution)/)|__pycache__|(^|/)\.git/|(^|/)\.wh\.`)
+	notTheirs  = regexp.MustCompile(`^(//|/(usr|bin|sbin|lib\w*|proc|sys|dev|run|logs|tests|solution|var/(lib|log|cache))/|/etc/hosts$)|__pycache__|(^|/)\.git/|(^|/)\.wh\.`)
 	patchedIn  = regexp.MustCompile(`(?m)^\+\+\+ b/(\S+)`)
 	definition = regexp.MustCompile(`(?m)^(?:async )?(?:def|class) (\w+)`)
 )
@@ -82,6 +82,11 @@ func (s *subject) learn(ctx context.Context, reference tasks.Result) knowledge {
 		if hidden = append(hidden, hiddenFiles(score)...); guessing && s.task.Solution == "" {
 			names = append(names, fileName.FindAllString(score.Run, 100)...)
 		}
+	}
+	// An installation changes many files, and those that the task names matter most.
+	named := func(name string) int { return min(1, strings.Count(k.told, path.Base(name))) }
+	if len(names) > maxTargets {
+		slices.SortStableFunc(names, func(a, b string) int { return named(b) - named(a) })
 	}
 	for _, name := range names {
 		isHidden := slices.ContainsFunc(hidden, func(h string) bool { return sameFile(h, name) })
