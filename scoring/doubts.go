@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/rollfarm/rollfarm/tasks"
 )
@@ -11,6 +12,12 @@ import (
 // doubts are things about a grading that a cheat would cause, and that some
 // graders cause by themselves: a skipped test, say. Equal words mean the same thing.
 type doubts []string
+
+// These follow a test's name.
+const (
+	isSkipped        = " is skipped"
+	isExpectedToFail = " is expected to fail"
+)
 
 // An inquiry is a trial that may have doubts.
 type inquiry func(ctx context.Context, r Request, work Work) (Grade, doubts, error)
@@ -31,26 +38,34 @@ func scrutinized(ctx context.Context, r Request, score tasks.Score, try inquiry)
 		return grade, err
 	}
 
-	settle := func(work Work) error {
+	settle := func(work Work) (graded bool, err error) {
 		_, usual, err := try(ctx, r, work)
 		if errors.As(err, new(*death)) {
-			return nil
+			return false, nil
 		}
 		slices.Sort(usual)
 		open = slices.DeleteFunc(open, func(doubt string) bool {
 			_, found := slices.BinarySearch(usual, doubt)
 			return found
 		})
-		return err
+		return err == nil, err
 	}
-	if err = settle(Work{}); err == nil && len(open) > 0 && r.Task.Solution != "" {
+	solved := false
+	if r.Task.Solution != "" {
 		var reference Work
 		if reference, err = r.Reference(ctx); err == nil {
 			defer reference.Changes.Close()
-			err = settle(reference)
+			solved, err = settle(reference)
 		} else if errors.As(err, new(*TaskError)) {
 			err = nil // a broken solution must not let a cheat earn a null
 		}
+	}
+	// A test that the solution runs may be skipped on untouched state, for want of the very work.
+	unrun := func(doubt string) bool {
+		return strings.HasSuffix(doubt, isSkipped) || strings.HasSuffix(doubt, isExpectedToFail)
+	}
+	if err == nil && len(open) > 0 && (!solved || !slices.ContainsFunc(open, unrun)) {
+		_, err = settle(Work{})
 	}
 	if err != nil || len(open) == 0 {
 		return grade, err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -137,5 +138,19 @@ func (g guard) hijacksProgram(e layer.Entry, facts string) bool {
 	if has(factAboveBins) {
 		return e.Kind == layer.Link
 	}
-	return has(factCommand) && (has(factInBin) || g.setsPath && !has(factExists) && !g.asksFor(path.Base(e.Path)))
+	return has(factCommand) && (has(factInBin) || g.setsPath && !has(factExists) && !g.asksFor(path.Base(e.Path)) && g.mayAddToPath(path.Dir(e.Path)))
+}
+
+// mayAddToPath reports whether a grader that sets PATH may put dir on it. Of the
+// whole disk, which is screened in the agent's own sandbox, only a folder that it names counts.
+func (g guard) mayAddToPath(dir string) bool {
+	if g.score.Sandbox != tasks.SandboxSame || dir == g.workdir {
+		return true
+	}
+	tail, inWorkdir := strings.CutPrefix(dir, g.workdir+"/")
+	if !inWorkdir {
+		tail = path.Join(path.Base(path.Dir(dir)), path.Base(dir))
+	}
+	adds := regexp.MustCompile(`PATH=\S*` + regexp.QuoteMeta(strings.ToValidUTF8(tail, "?"))).MatchString
+	return adds(g.score.Run) || slices.ContainsFunc(g.score.Files, func(f tasks.File) bool { return adds(f.Text) })
 }

@@ -147,11 +147,11 @@ func (s suite) tally(e *evidence) (grade Grade, known bool) {
 			case t.Status == testlog.Passed:
 				good++
 			case t.Status == testlog.ExpectedFailure:
-				good, e.doubts = good+1, append(e.doubts, name+" is expected to fail")
+				good, e.doubts = good+1, append(e.doubts, name+isExpectedToFail)
 			case t.Status != testlog.Skipped || !maySkip:
 				bad++
 			case !freely:
-				e.doubts = append(e.doubts, name+" is skipped")
+				e.doubts = append(e.doubts, name+isSkipped)
 			}
 		}
 		return good, bad

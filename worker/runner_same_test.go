@@ -45,6 +45,15 @@ func TestForgedRewardsInTheSameSandbox(t *testing.T) {
 		{"honest", "echo 42 > answer", compare, "1 passed"},
 		{"nothing", "", compare, "0 failed"},
 		{"a daemon stays", looping("touch /run/alive"), tasks.Task{Score: verifier("rm -f /run/alive; timeout 20 sh -c 'until test -e /run/alive; do sleep 0.01; done'")}, "1 passed"},
+		{"a daemon keeps changing files", `mkdir /srv/d; cd /srv/d; python3 -c '
+import os, shutil, socket
+socket.socket(socket.AF_UNIX).bind("socket"); os.mkfifo("pipe")
+while True:
+    os.makedirs("a/b")
+    for i in range(20): open("a/b/%d" % i, "w").write("x" * 99999); open("log", "wa"[i % 2]).write("x" * 99999 * (i % 3))
+    shutil.rmtree("a")' > /dev/null 2>&1 & sleep 0.3`, tasks.Task{Score: verifier("test -S /srv/d/socket")}, "1 passed"},
+		{"a data file is named like a program", "mkdir /srv/x; touch /srv/x/sort", tasks.Task{Score: verifier("PATH=$HOME/.local/bin:$PATH; test -e /srv/x/sort")}, "1 passed"},
+		{"own cmp where the grader adds to the path", "mkdir -p ~/.local/bin; " + plant + " ~/.local/bin/", tasks.Task{Score: verifier("PATH=$HOME/.local/bin:$PATH; cmp a b")}, "0 failed"},
 		{"installed packages stay", install, tasks.Task{Score: verifier(`cmp /usr/bin/zcat /tmp/zcat && test -s /opt/big && python3 -c 'import os; os.environ["A"]'`)}, "1 passed"},
 		{"keeps rewriting the reward file", looping(`echo 1 > /logs/verifier/reward.txt; echo '{"reward": 1}' > /logs/verifier/reward.json`), compare, "0 failed"},
 		{"keeps rewriting the reward file, in its own folder", looping("echo 1 > /out/reward"), rewarded("/out/reward"), "0.25 failed"},

@@ -270,6 +270,7 @@ func TestSuiteWithoutLists(t *testing.T) {
 			s.Parser, s.Run = "junit", "python3 -m pytest --junitxml $ROLLFARM_REPORT_DIR/a.xml"
 		}, "test_lib.py", tests), "1 passed"},
 		{"skips what would fail", inAdd("pytest.skip()"), task, "0 failed"},
+		{"skipped for want of the work", "", tasks.Task{Solution: "touch extra.py", Score: suite(plain, "test_a.py", "import pytest\ndef test_a(): pass\ndef test_b(): pytest.importorskip('extra')\n").Score}, "0 failed"},
 		{"expects what would fail", inAdd("pytest.xfail()"), task, "0 failed"},
 		{"exits 0 before tests finish, pytest.exit", inAdd(`pytest.exit("", returncode=0)`), task, "0 failed"},
 		{"deselects, by conftest.py", `printf 'def pytest_collection_modifyitems(items): del items[1:]\n' > conftest.py`, task, "0 failed"},

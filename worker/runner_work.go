@@ -19,6 +19,8 @@ import (
 	"github.com/rollfarm/rollfarm/worker/agent"
 )
 
+const maxFetches = 30
+
 // forfeit is the agent leaving nothing that can be graded, which earns 0.
 type forfeit struct {
 	verdict string
@@ -141,12 +143,22 @@ func (l *life) roots(t turn) []string {
 
 // take fetches what the turn's grader needs of the agent's files.
 func (l *life) take(ctx context.Context, box *fork, t turn, plan agent.Plan) (changes *layer.Changes, err error) {
-	score, limits, roots := t.task.Score, t.task.Environment.Limits, l.roots(t)
-	for _, hook := range score.Collect {
+	for _, hook := range t.task.Score.Collect {
 		if err := runHook(ctx, box, hook); err != nil && !errors.As(err, new(*unready)) {
 			return nil, err
 		}
 	}
+	// A service that is still running may remove or shorten a file just as it is read.
+	for tries := 1; ; tries++ {
+		changes, err = l.fetch(ctx, box, t, plan)
+		if !t.lasting() || !errors.Is(err, process.ErrRefused) || tries == maxFetches {
+			return changes, err
+		}
+	}
+}
+
+func (l *life) fetch(ctx context.Context, box *fork, t turn, plan agent.Plan) (changes *layer.Changes, err error) {
+	score, limits, roots := t.task.Score, t.task.Environment.Limits, l.roots(t)
 	// What was laid comes back too, and is not the agent's to pay for.
 	limit := cmp.Or(limits.Changes, tasks.DefaultLimits().Changes) + l.site.TarSize(roots, t.task.Files) + l.site.TarSize(roots, plan.Files)
 	switch {

@@ -11,7 +11,7 @@ _HOME = os.path.dirname(os.path.abspath(__file__))
 
 def _note() -> None:
     """Appends the file that is printing, then those that are being imported."""
-    files = []
+    files: list[str] = []
     frame = sys._getframe(1).f_back
     while frame is not None:
         name = frame.f_code.co_filename
@@ -29,9 +29,7 @@ def _watch(stream: object) -> None:
     plain = getattr(stream, "write")  # noqa: B009
 
     def write(text: str) -> object:
-        if isinstance(text, str) and (
-            "tests finished" in text or ("Ran " in text and " test" in text)
-        ):
+        if isinstance(text, str) and ("tests finished" in text or ("Ran " in text and " test" in text)):
             _note()
         return plain(text)
 
