@@ -19,7 +19,7 @@ type fields struct{ strings.Builder }
 
 func (f *fields) add(name, format string, args ...any) {
 	if value := oneLine(fmt.Sprintf(format, args...)); value != "" {
-		fmt.Fprintf(f, "%-14s %s\n", name, value)
+		fmt.Fprintf(&f.Builder, "%-14s %s\n", name, value)
 	}
 }
 
