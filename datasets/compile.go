@@ -39,6 +39,7 @@ func Compile(ctx context.Context, jobPath string, blobs blob.Sink) (Compiled, er
 		job: job, store: store, ids: newIDTable(),
 		plan: plan.NewWriter(blobs, job.Name, job.Seed, job.Agent),
 	}
+	defer c.ids.close()
 	if job.Samples != nil {
 		if c.samples, err = newSampleSpool(); err != nil {
 			return Compiled{}, err

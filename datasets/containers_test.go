@@ -124,3 +124,18 @@ func TestParquetAsPyarrowWritesIt(t *testing.T) {
 		equal(t, path, got.Digest, want.Digest)
 	}
 }
+
+func TestManyIDsStayApart(t *testing.T) {
+	const count = 30_000 // enough for the table of ids to grow
+	rows, samples := []string{"id,expected"}, []string{"id,completion"}
+	for i := range count {
+		rows, samples = append(rows, fmt.Sprintf("t%d,1", i)), append(samples, fmt.Sprintf("t%d,t%[1]d", count-1-i))
+	}
+	c := compile(t, folder(t, files{"job.yaml": "tasks: t\nagent: {samples: s}", "t": strings.Join(rows, "\n"), "s": strings.Join(samples, "\n")}))
+	equal(t, "rollouts", len(c.rollouts), count)
+	for _, r := range c.rollouts {
+		if r.Completion != r.Task.ID {
+			t.Fatalf("task %s got the sample of %s", r.Task.ID, r.Completion)
+		}
+	}
+}

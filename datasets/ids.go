@@ -4,21 +4,53 @@ import (
 	"fmt"
 	"hash/maphash"
 	"strings"
+	"syscall"
+	"unsafe"
 
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
 // idTable is what is known of each task's id. It keeps 128-bit hashes in place of
-// ids, in blocks that never move, at about 40 bytes an id: a third of a map's cost.
+// ids, in blocks that never move, at about 40 bytes an id.
 type idTable struct {
 	seeds  [2]maphash.Seed
-	slots  []uint32 // an entry's number, from 1
-	blocks []*[idBlock]idEntry
+	slots  unscanned[uint32] // an entry's number, from 1
+	blocks []unscanned[idEntry]
 	count  uint32
 	files  []string
 }
 
-const idBlock = 1024
+const idBlock = 1 << 14
+
+// unscanned is an array outside Go's heap, where the collector would let as much again
+// pile up in garbage. T must hold no pointer.
+type unscanned[T any] struct {
+	items  []T
+	mapped []byte
+}
+
+func allocate[T any](n int) unscanned[T] {
+	mapped, err := syscall.Mmap(-1, 0, n*int(unsafe.Sizeof(*new(T))), syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_PRIVATE)
+	if err != nil {
+		return unscanned[T]{items: make([]T, n)}
+	}
+	return unscanned[T]{unsafe.Slice((*T)(unsafe.Pointer(&mapped[0])), n), mapped}
+}
+
+func (u unscanned[T]) free() {
+	if u.mapped != nil {
+		_ = syscall.Munmap(u.mapped) // it is a whole mapping
+	}
+}
+
+// close frees every entry.
+func (t *idTable) close() {
+	t.slots.free()
+	for _, block := range t.blocks {
+		block.free()
+	}
+	*t = idTable{}
+}
 
 type idEntry struct {
 	hash [2]uint64
@@ -29,15 +61,15 @@ type idEntry struct {
 }
 
 func newIDTable() *idTable {
-	return &idTable{seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, slots: make([]uint32, idBlock)}
+	return &idTable{seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, slots: allocate[uint32](idBlock)}
 }
 
 // at returns an entry by its number. They are in order of first mention.
-func (t *idTable) at(n uint32) *idEntry { return &t.blocks[n/idBlock][n%idBlock] }
+func (t *idTable) at(n uint32) *idEntry { return &t.blocks[n/idBlock].items[n%idBlock] }
 
 func (t *idTable) slot(hash [2]uint64) *uint32 {
 	for i := hash[0]; ; i++ {
-		if s := &t.slots[i&uint64(len(t.slots)-1)]; *s == 0 || t.at(*s-1).hash == hash {
+		if s := &t.slots.items[i&uint64(len(t.slots.items)-1)]; *s == 0 || t.at(*s-1).hash == hash {
 			return s
 		}
 	}
@@ -47,8 +79,9 @@ func (t *idTable) slot(hash [2]uint64) *uint32 {
 func (t *idTable) entry(id string) *idEntry {
 	id = wholeNumber(trim(id))
 	hash := [2]uint64{maphash.String(t.seeds[0], id), maphash.String(t.seeds[1], id)}
-	if int(t.count) > len(t.slots)/4*3 {
-		t.slots = make([]uint32, 2*len(t.slots))
+	if size := len(t.slots.items); int(t.count) > size/4*3 {
+		t.slots.free()
+		t.slots = allocate[uint32](2 * size)
 		for n := range t.count {
 			*t.slot(t.at(n).hash) = n + 1
 		}
@@ -56,7 +89,7 @@ func (t *idTable) entry(id string) *idEntry {
 	s := t.slot(hash)
 	if *s == 0 {
 		if t.count%idBlock == 0 {
-			t.blocks = append(t.blocks, new([idBlock]idEntry))
+			t.blocks = append(t.blocks, allocate[idEntry](idBlock))
 		}
 		t.at(t.count).hash = hash
 		t.count++

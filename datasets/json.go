@@ -90,7 +90,8 @@ func (j *jsonRows) probe(known columnSet) {
 		if len(hashes) > maxRows {
 			j.fail("%v", errRows)
 		}
-		if column := fold(name); kind != '{' && !isRows && known[column] && !slices.Contains(looseColumns, column) {
+		isSplit := isRows && name == "test"
+		if column := fold(name); kind != '{' && !isSplit && known[column] && !slices.Contains(looseColumns, column) {
 			isRow = true
 		}
 	}
