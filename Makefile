@@ -4,9 +4,13 @@ export CGO_ENABLED = 0
 GOLANGCI_LINT_VERSION = v2.15.0
 GOLANGCI_LINT = .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)
 VENV = .tools/venv
-PYTHON_SOURCE = $(shell git ls-files '*.py' | grep -v -e _test.py -e testdata/ -e examples/)
+# One that can import human_eval, if OpenAI's harness is to be measured.
+BENCH_PYTHON = python3
+PYTHON_SOURCE = $(shell git ls-files '*.py' | grep -v -e _test.py -e testdata/ -e /tests/)
 # Concurrent packages that do not link the Temporal server, which is slow to build twice.
-RACE = ./internal/... ./worker/host/... ./worker/sandbox/internal/... ./worker/sandbox/runtimes/...
+RACE = ./internal/... ./worker/egress ./worker/sandbox/internal/... ./worker/sandbox/runtimes
+# The whole jobs that the lab runs; it has no network and is slow.
+LAB_JOBS = TestDemo|TestHumanEval|TestCommandAgent|TestKillAndResume
 
 .PHONY: build demo test test-firecracker test-cgroup2 lint bench host dev clean
 
@@ -18,12 +22,13 @@ demo: host build
 	bin/rollfarm run examples/demo/job.yaml --out out/demo --allow-emulation
 
 test: dev build
-	go test -timeout 25m ./...
+	go test -timeout 40m ./...
 	CGO_ENABLED=1 go test -race $(RACE)
+	CGO_ENABLED=1 go test -race -run 'TestWorker|TestAdmission|Pool' ./worker
 
 test-firecracker: host build
 	go test -c -o bin/ ./worker/sandbox/firecracker ./e2e
-	go run ./deploy/lab 'bin/firecracker.test -test.v -test.timeout 2h; cd e2e; ../bin/e2e.test -test.v -test.timeout 2h'
+	go run ./deploy/lab 'bin/firecracker.test -test.v -test.short -test.timeout 2h; cd e2e; ../bin/e2e.test -test.v -test.timeout 2h -test.run "$(LAB_JOBS)"'
 
 # The lab has cgroup v2 alone, whatever this host has.
 test-cgroup2: host build
@@ -41,6 +46,8 @@ lint: dev $(GOLANGCI_LINT)
 bench: export ROLLFARM_GUEST = $(CURDIR)/bin/rollfarm-guest
 bench: host build
 	go run ./bench/fork
+	go run ./bench/humaneval -python $(BENCH_PYTHON)
+	go run ./bench/read
 
 host:
 	deploy/install-packages

@@ -129,33 +129,51 @@ func (p *packer) write(resolved, name string, info fs.FileInfo) (err error) {
 	case info.Mode()&fs.ModeSymlink != 0:
 		header.Typeflag = tar.TypeSymlink
 		if header.Linkname, err = p.root.Readlink(resolved); err != nil {
-			return err
+			return unlessGone(err)
 		}
 	case !info.Mode().IsRegular():
 		return nil // sockets, pipes and devices mean nothing elsewhere
 	case p.inodes[inode] != "" && p.inodes[inode] != name:
 		header.Typeflag, header.Linkname = tar.TypeLink, p.inodes[inode]
 	default:
+		f, err := p.root.OpenFile(resolved, os.O_RDONLY|unix.O_NONBLOCK, 0)
+		if err != nil {
+			return unlessGone(err)
+		}
+		defer func() { _ = f.Close() }()
 		if stat.Nlink > 1 {
 			p.inodes[inode] = name
 		}
 		header.Typeflag, header.Size = tar.TypeReg, info.Size()
+		return p.file(header, f)
 	}
-	if err := p.header(header); err != nil || header.Size == 0 {
+	return p.header(header)
+}
+
+func (p *packer) file(header *tar.Header, f *os.File) error {
+	if err := errors.Join(p.check(header.Name, f), p.header(header)); err != nil {
 		return err
 	}
-	f, err := p.root.OpenFile(resolved, os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = f.Close() }()
-	if err := p.check(name, f); err != nil {
-		return err
-	}
-	if _, err := io.CopyN(p.out, f, header.Size); err != nil {
-		return fmt.Errorf("read /%s: %w", name, err)
+	// A running process may have shortened it since its size was read.
+	if _, err := io.CopyN(p.out, io.MultiReader(f, zeros{}), header.Size); err != nil {
+		return fmt.Errorf("read /%s: %w", header.Name, err)
 	}
 	return nil
+}
+
+type zeros struct{}
+
+func (zeros) Read(p []byte) (int, error) {
+	clear(p)
+	return len(p), nil
+}
+
+// unlessGone forgives a path that a running process has just removed or replaced.
+func unlessGone(err error) error {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
+		return nil
+	}
+	return err
 }
 
 func (p *packer) header(header *tar.Header) error {
@@ -168,10 +186,10 @@ func (p *packer) header(header *tar.Header) error {
 func listDir(root *os.Root, name string) ([]string, error) {
 	dir, err := root.OpenFile(name, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
-		return nil, err
+		return nil, unlessGone(err)
 	}
 	defer func() { _ = dir.Close() }()
 	names, err := dir.Readdirnames(-1)
 	slices.Sort(names)
-	return names, err
+	return names, unlessGone(err)
 }

@@ -65,8 +65,9 @@ func (b *build) dockerfile(source tasks.Image) (*stage, error) {
 			}
 		}
 	}
-	target, found := len(stages)-1, true
+	target := len(stages) - 1
 	if source.Target != "" {
+		var found bool
 		if target, found = instructions.HasStage(stages, source.Target); !found {
 			return nil, failf("Dockerfile: it has no stage %q to be the target", source.Target)
 		}

@@ -166,7 +166,8 @@ func (m model) layer(r *rand.Rand) (entries []string) {
 		if !ok {
 			continue
 		}
-		at, value, spelled := path.Join(dir, path.Base(name)), "", ""
+		at := path.Join(dir, path.Base(name))
+		var value, spelled string
 		switch r.IntN(8) {
 		case 0:
 			m.remove(at, written)

@@ -104,7 +104,7 @@ func (c *cpio) add(name string, mode int, data []byte) {
 	c.entries++
 	c.WriteString("070701")
 	for _, field := range []int{c.entries, mode, 0, 0, 1, 0, len(data), 0, 0, 0, 0, len(name) + 1, 0} {
-		fmt.Fprintf(c, "%08x", field)
+		fmt.Fprintf(&c.Buffer, "%08x", field)
 	}
 	for _, part := range [][]byte{[]byte(name + "\x00"), data} {
 		c.Write(part)

@@ -8,6 +8,7 @@ import (
 	"hash/crc32"
 	"io"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -156,7 +157,7 @@ c = socket.create_connection(("localhost", 8080))
 c.sendall(b"POST /hello HTTP/1.0\r\nContent-Length: 1000000\r\n\r\n" + b"x" * 1000000)
 print(c.makefile().read().splitlines()[-1])`), "/hello 1000000")
 	must(t, b.Destroy())
-	<-served
+	equal(t, errors.Is(<-served, net.ErrClosed), true)
 }
 
 func (s *suite) badEnvironment(t *testing.T) {

@@ -63,6 +63,24 @@ func (s *suite) changes(t *testing.T) {
 	must(t, clean.Put(t.Context(), &changes))
 	tree := shell("find . ! -name pipe -printf '%p %y %m %l\n' | sort; cat added sources.list apt.conf.d/*")
 	clean.expect(tree, b.output(tree))
+
+	// Files that a daemon makes, shortens and removes meanwhile are no failure.
+	churn := python(`
+import os
+if os.fork() == 0:
+    while True:
+        os.makedirs("/tmp/churn/dir")
+        for name in "abcdefgh":
+            with open("/tmp/churn/dir/" + name, "w") as f:
+                f.write("x" * 100000); f.flush(); f.truncate(1)
+        for name in "abcdefgh":
+            os.remove("/tmp/churn/dir/" + name)
+        os.rmdir("/tmp/churn/dir")`)
+	churn.KeepBackground = true
+	b.expect(churn, "")
+	for range 40 {
+		must(t, b.Changes(t.Context(), []string{"/tmp"}, 1<<30, io.Discard))
+	}
 }
 
 func (s *suite) hostileFiles(t *testing.T) {
