@@ -66,19 +66,23 @@ func run(ctx context.Context, rounds int) (err error) {
 	}
 	cold := booter{Snapshot: warm, runtime: runtime, spec: spec, dir: h.RunDir}
 
-	var forks, boots []time.Duration
+	var boots, demanded, ahead []time.Duration
 	for range rounds {
 		err := timeVerdict(ctx, cold, &boots)
 		for range forksPerBoot {
-			err = errors.Join(err, timeVerdict(ctx, warm, &forks))
+			err = errors.Join(err, timeVerdict(ctx, onDemand{warm}, &demanded))
+		}
+		for range forksPerBoot { // back to back, so that each shares the host with the start of the next
+			err = errors.Join(err, timeVerdict(ctx, warm, &ahead))
 		}
 		if err != nil {
 			return err
 		}
 	}
 	fmt.Printf("QEMU, emulated: %v\n", warm.Info().Emulated)
-	boot, fork := report("boot to verdict", boots), report("fork to verdict", forks)
-	fmt.Printf("a fork is %.1f times faster\n", float64(boot)/float64(fork))
+	boot := report("boot", boots, 0)
+	report("fork, restored on demand", demanded, boot)
+	report("fork, restored during the rollout before (as a worker does)", ahead, boot)
 	return nil
 }
 
@@ -93,11 +97,21 @@ func timeVerdict(ctx context.Context, snapshot sandbox.Snapshot, times *[]time.D
 	})
 }
 
-func report(name string, times []time.Duration) (median time.Duration) {
+func report(name string, times []time.Duration, boot time.Duration) (median time.Duration) {
 	slices.Sort(times)
 	median = times[len(times)/2]
-	fmt.Printf("%s: median %d ms, from %d to %d, of %d\n", name, median.Milliseconds(), times[0].Milliseconds(), times[len(times)-1].Milliseconds(), len(times))
+	fmt.Printf("%s: median %d ms to the verdict, from %d to %d, of %d", name, median.Milliseconds(), times[0].Milliseconds(), times[len(times)-1].Milliseconds(), len(times))
+	if boot > 0 {
+		fmt.Printf("; %.1f times faster", float64(boot)/float64(median))
+	}
+	fmt.Println()
 	return median
+}
+
+type onDemand struct{ sandbox.Snapshot }
+
+func (o onDemand) Fork(ctx context.Context, _ sandbox.ForkOptions) (sandbox.Sandbox, error) {
+	return o.Snapshot.Fork(ctx, sandbox.ForkOptions{OnDemand: true})
 }
 
 type fixed struct{ snapshot sandbox.Snapshot }
@@ -119,5 +133,6 @@ func (b booter) Fork(ctx context.Context, _ sandbox.ForkOptions) (sandbox.Sandbo
 	if err != nil {
 		return nil, err
 	}
+	defer func() { _ = os.RemoveAll(dir) }() // or its memory would be written out while forks are timed
 	return b.runtime.Boot(ctx, dir, b.spec, b.Info().CPUScale)
 }

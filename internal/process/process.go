@@ -60,7 +60,8 @@ type Python struct {
 	// main(leave) is called with Args in sys.argv[1:], and calls leave(status) to
 	// end. Run as user "0" with no Args, Env or Dir, it may have been started
 	// before the snapshot too: until it has read its input it must change
-	// nothing and draw nothing at random, and Seed does not apply.
+	// nothing and draw nothing at random, and Seed does not apply. Meanwhile
+	// a SIGWINCH says that the input may come soon.
 	// When it is empty, Args are python's own: a script, "-c" or "-m", and the rest.
 	Program string `json:"program,omitempty"`
 	// Interpreter is how the caller would have named python, for example

@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import random
 import signal
 import sys
 from typing import Any, Callable, Dict, List, Optional
@@ -11,6 +12,23 @@ from . import confine, scope, solution, suite, tally
 from .proxy import Proxy, Transcript
 
 _MAX_TESTS = 1000  # listed in a report; all of them run
+
+_EXERCISE = """
+def exercise(items, limit=2):
+    "Ordinary code."
+    kept = sorted(x * 1.5 - 1 for x, _ in zip(items, items[1:]) if x < limit)
+    for item in [str(x) for x in kept]:
+        if not item or len(item) > 9:
+            return None
+    return max(kept)
+assert exercise([1, -2, 3]) == 0.5
+"""
+
+
+def _limber_up(*_: Any) -> None:
+    """Runs when a fork is restored, so that the interpreter's code is at hand before the order comes."""
+    exec(compile(json.loads(json.dumps({"code": _EXERCISE, "data": [1, 0.5]}))["code"], "", "exec"), {})
+    random.Random(0)
 
 
 class Grading:
@@ -41,7 +59,9 @@ class Grading:
         self.leave(0 if verdict == "passed" else 1)
 
     def run(self) -> None:
+        signal.signal(signal.SIGWINCH, _limber_up)
         order = json.loads(b"".join(iter(lambda: os.read(0, 1 << 16), b"")).decode("utf-8"))
+        signal.signal(signal.SIGWINCH, signal.SIG_DFL)
         try:
             os.chmod(".", 0o1777)  # so that the completion can make files, but not replace any
         except OSError:

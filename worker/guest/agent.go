@@ -34,6 +34,7 @@ type agent struct {
 	mu      sync.Mutex
 	kills   map[uint32]chan struct{}
 	standby []*launch
+	roused  bool
 }
 
 // serve answers Hellos on stream, and after the one that starts a fork,
@@ -117,6 +118,8 @@ func (a *agent) handle(stream *yamux.Stream) {
 		default:
 		}
 		return
+	case request.Ping:
+		defer a.rouseStandby()
 	case request.Put:
 		data := &dataReader{conn: conn}
 		v.withFiles(func() { err = unpack(v.root, data) })

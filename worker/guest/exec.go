@@ -38,6 +38,7 @@ type launch struct {
 	streams *streams
 	tree    tree
 
+	pid   int
 	ended <-chan ending
 	// Limits met and CPU used before these were read are not the command's.
 	counters limitCounters
@@ -93,19 +94,18 @@ func (a *agent) launchHere(v *view, request wire.Exec) (_ *launch, err error) {
 		l.tree.release()
 		return nil, fmt.Errorf("open the command's streams: %w", err)
 	}
-	var pid int
-	pid, l.ended, err = a.start(l)
+	l.pid, l.ended, err = a.start(l)
 	l.streams.started()
 	if err != nil {
 		l.streams.discard()
 		l.tree.release()
 		return nil, err
 	}
-	l.tree.lead(pid)
+	l.tree.lead(l.pid)
 	if a.confine.processEvents == nil {
 		// Polling names the limit; this keeps a fork bomb small in between.
 		most := uint64(2*a.env.Processes + 32)
-		_ = unix.Prlimit(pid, unix.RLIMIT_NPROC, &unix.Rlimit{Cur: most, Max: most}, nil)
+		_ = unix.Prlimit(l.pid, unix.RLIMIT_NPROC, &unix.Rlimit{Cur: most, Max: most}, nil)
 	}
 	return l, nil
 }

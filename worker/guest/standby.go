@@ -3,6 +3,8 @@ package guest
 import (
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rollfarm/rollfarm/internal/process"
 	"github.com/rollfarm/rollfarm/worker/guest/wire"
 )
@@ -26,6 +28,19 @@ func (a *agent) startStandby() {
 		}
 		l.cpu = l.tree.sample().cpu
 		a.standby = append(a.standby, l)
+	}
+}
+
+// rouseStandby tells the waiting programs that their input may come soon.
+func (a *agent) rouseStandby() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.roused {
+		return
+	}
+	a.roused = true
+	for _, l := range a.standby {
+		_ = unix.Kill(l.pid, unix.SIGWINCH) // ignored by those that have no use for it
 	}
 }
 

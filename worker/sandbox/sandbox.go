@@ -104,6 +104,8 @@ type ForkOptions struct {
 	// Light says that the fork will write few files, so a runtime may keep
 	// them in memory where that is faster.
 	Light bool
+	// OnDemand passes over a fork that was started ahead, and starts none.
+	OnDemand bool
 }
 
 // Sandbox is one running fork. It is safe for concurrent use. Whatever it

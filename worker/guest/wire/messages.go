@@ -62,6 +62,8 @@ type Request struct {
 	// Kill names the stream of an Exec. It has a stream of its own because
 	// unread input can block that one.
 	Kill uint32 `json:"kill,omitempty"`
+	// Ping is answered with Done. It comes to a fork that is kept ready.
+	Ping bool `json:"ping,omitempty"`
 	// Put is followed by a tar, and answered with Done.
 	Put bool `json:"put,omitempty"`
 	// Get is answered with a tar, then Done.

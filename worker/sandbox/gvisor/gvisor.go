@@ -15,6 +15,7 @@ import (
 	"github.com/rollfarm/rollfarm/worker/guest/wire"
 	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
+	"github.com/rollfarm/rollfarm/worker/sandbox/internal/ready"
 	"github.com/rollfarm/rollfarm/worker/sandbox/internal/remote"
 )
 
@@ -121,7 +122,7 @@ func (r *Runtime) snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snap
 		return nil, errors.Join(err, tree.Close())
 	}
 	s.info.Runtime, s.info.Digest = name, "sha256:"+digest
-	return s, nil
+	return ready.Keep(s), nil
 }
 
 type snapshot struct {

@@ -160,6 +160,11 @@ func (c call) discard() {
 	_, _ = io.Copy(io.Discard, c.stream.Stream)
 }
 
+// Ping checks that the guest answers, and lets it get ready for a first command.
+func (r *remote) Ping(ctx context.Context) error {
+	return r.exchange(ctx, wire.Request{Ping: true}, nil, nil)
+}
+
 func (r *remote) Put(ctx context.Context, tar io.Reader) error {
 	return r.exchange(ctx, wire.Request{Put: true}, tar, nil)
 }

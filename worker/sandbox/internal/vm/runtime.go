@@ -15,6 +15,7 @@ import (
 	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/kernel"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
+	"github.com/rollfarm/rollfarm/worker/sandbox/internal/ready"
 	"github.com/rollfarm/rollfarm/worker/sandbox/internal/remote"
 )
 
@@ -114,7 +115,7 @@ func (r *Runtime) Snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snap
 	}
 	s.config.Dir = s.entry.Path
 	s.info.Digest, s.info.Runtime, s.info.Emulated = "sha256:"+digest, traits.Name, traits.Emulated
-	return s, nil
+	return ready.Keep(s), nil
 }
 
 func configFor(spec sandbox.Spec, image string) Config {

@@ -1,0 +1,93 @@
+// Package ready keeps one fork of a snapshot started ahead of need. That is no
+// more work than starting it on demand, and it is done while others run.
+package ready
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/rollfarm/rollfarm/worker/sandbox"
+)
+
+// Keep wraps a snapshot whose forks come from package remote, are slow to start, and are the same
+// whatever their options.
+func Keep(inner sandbox.Snapshot) sandbox.Snapshot {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &snapshot{Snapshot: inner, ctx: ctx, cancel: cancel}
+}
+
+type snapshot struct {
+	sandbox.Snapshot
+	ctx    context.Context
+	cancel context.CancelFunc
+	starts sync.WaitGroup
+
+	mu sync.Mutex
+	// spare will yield a fork, or nil if that failed.
+	spare chan sandbox.Sandbox
+	forks int
+}
+
+func (s *snapshot) Fork(ctx context.Context, options sandbox.ForkOptions) (sandbox.Sandbox, error) {
+	if options.OnDemand {
+		return s.Snapshot.Fork(ctx, options)
+	}
+	if spare := s.replaceSpare(); spare != nil {
+		select {
+		case fork := <-spare:
+			// It may have been killed while it waited, which must not count against a rollout.
+			if fork != nil && answers(ctx, fork) {
+				return fork, nil
+			}
+		case <-ctx.Done():
+			s.starts.Go(func() { _ = discard(spare) })
+			return nil, ctx.Err()
+		}
+	}
+	return s.Snapshot.Fork(ctx, options)
+}
+
+// replaceSpare returns the spare, if there is one, and starts the next.
+func (s *snapshot) replaceSpare() (taken chan sandbox.Sandbox) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// Many snapshots, such as those of builds, are forked only once.
+	if s.forks++; s.forks < 2 {
+		return nil
+	}
+	next := make(chan sandbox.Sandbox, 1)
+	taken, s.spare = s.spare, next
+	s.starts.Go(func() {
+		defer close(next) // whoever takes it will meet the same failure, and report it
+		if fork, err := s.Snapshot.Fork(s.ctx, sandbox.ForkOptions{}); err == nil && answers(s.ctx, fork) {
+			next <- fork
+		}
+	})
+	return taken
+}
+
+// answers destroys a fork that does not.
+func answers(ctx context.Context, fork sandbox.Sandbox) bool {
+	if fork.(interface{ Ping(context.Context) error }).Ping(ctx) != nil {
+		_ = fork.Destroy()
+		return false
+	}
+	return true
+}
+
+func discard(spare chan sandbox.Sandbox) error {
+	if fork := <-spare; fork != nil {
+		return fork.Destroy()
+	}
+	return nil
+}
+
+func (s *snapshot) Close() (err error) {
+	s.cancel()
+	s.starts.Wait()
+	if s.spare != nil {
+		err = discard(s.spare)
+	}
+	return errors.Join(err, s.Snapshot.Close())
+}
