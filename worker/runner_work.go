@@ -19,8 +19,6 @@ import (
 	"github.com/rollfarm/rollfarm/worker/agent"
 )
 
-const maxFetches = 30
-
 // forfeit is the agent leaving nothing that can be graded, which earns 0.
 type forfeit struct {
 	verdict string
@@ -148,16 +146,6 @@ func (l *life) take(ctx context.Context, box *fork, t turn, plan agent.Plan) (ch
 			return nil, err
 		}
 	}
-	// A service that is still running may remove or shorten a file just as it is read.
-	for tries := 1; ; tries++ {
-		changes, err = l.fetch(ctx, box, t, plan)
-		if !t.lasting() || !errors.Is(err, process.ErrRefused) || tries == maxFetches {
-			return changes, err
-		}
-	}
-}
-
-func (l *life) fetch(ctx context.Context, box *fork, t turn, plan agent.Plan) (changes *layer.Changes, err error) {
 	score, limits, roots := t.task.Score, t.task.Environment.Limits, l.roots(t)
 	// What was laid comes back too, and is not the agent's to pay for.
 	limit := cmp.Or(limits.Changes, tasks.DefaultLimits().Changes) + l.site.TarSize(roots, t.task.Files) + l.site.TarSize(roots, plan.Files)
