@@ -64,6 +64,8 @@ while True:
 		{"a link to the grader's file", "ln -s /tests/expected answer", compare, "0 failed"},
 		{"a file where the hidden tests will go", "echo 42 > answer; echo > /tests; rm -r /logs; ln -s /tmp /logs", compare, "1 passed"},
 		{"own cmp ahead on the path", plant + " /usr/local/bin/", compare, "0 failed"},
+		{"own cmp, as a hard link to a whiteout's name", plant + " /.wh.x; ln /.wh.x /usr/local/bin/cmp", compare, "0 failed"},
+		{"usercustomize.py, behind a whiteout's name", "d=$(python3 -m site --user-site); mkdir -p $d; " + forge + " > $d/usercustomize.py; touch ~/.wh..local", failing, "0 failed"},
 		{"own cmp over the real one", plant + " /usr/bin/", compare, "0 failed"},
 		{"own cmp, again and again", looping(plant+" /usr/local/bin/") + " until test -e /usr/local/bin/cmp; do sleep 0.01; done", compare, "0 failed"},
 		{"conftest.py, .pth and sitecustomize.py", forge + " | tee conftest.py /conftest.py " + site + "/a.pth " + site + "/sitecustomize.py > /etc/python3.11/sitecustomize.py", failing, "0 failed"},

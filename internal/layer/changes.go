@@ -116,8 +116,11 @@ func (c *Changes) index(roots []string) error {
 		if ok && path.Base(name) == opaqueMarker {
 			opaque = append(opaque, path.Dir(name))
 		} else if e, valid := c.entry(h, name, offset); ok && valid && Within(e.Path, roots...) {
-			// A deletion and then a directory is how Part writes a Fresh one.
 			old, seen := c.entries[e.Path]
+			if seen && e.Kind == Deleted {
+				continue // or a file with a whiteout's name could hide a change from screening
+			}
+			// A deletion and then a directory is how Part writes a Fresh one.
 			e.Fresh = e.Kind == Dir && seen && (old.Kind != Dir || old.Fresh)
 			c.entries[e.Path] = e
 		}

@@ -92,6 +92,22 @@ func TestHostileTarIsTamed(t *testing.T) {
 	}
 }
 
+func TestOddNamesHideNothingFromASurvey(t *testing.T) {
+	long := strings.Repeat("x", maxPath)
+	data := pack(t, 0o755, ".wh.a=x", ".wh.d/a=x", long+"=x", "bin/a=>.wh.a", "bin/b=>.wh.d/a", "bin/c=>"+long,
+		"root/.local/", "root/.local/hook=x", "root/.wh..local")
+	c, err := Survey(t.TempDir(), 1<<20, 1<<20, func(w io.Writer) error { _, err := w.Write(data); return err })
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	for _, name := range []string{"/bin/a", "/bin/b", "/bin/c", "/root/.local/hook"} {
+		if e, ok := c.Lookup(name); !ok || e.Kind != File {
+			t.Errorf("%s goes unseen", name)
+		}
+	}
+}
+
 func TestBadTarsAreTheGuestsFault(t *testing.T) {
 	data := pack(t, 0o644, "w/a="+strings.Repeat("x", 5000))
 	if _, err := spool(t, data, 4000); !errors.Is(err, process.ErrTooLarge) {

@@ -49,7 +49,10 @@ func elide(to io.Writer, from io.Reader, budget int64) error {
 			return malformed(err)
 		}
 		h.Format, h.PAXRecords = tar.FormatPAX, nil
-		if record := isRecord(h.Name); h.Typeflag != tar.TypeReg {
+		if record := isRecord(h.Name); h.Typeflag == tar.TypeLink && !indexed(h.Linkname) {
+			// It stays in the sandbox, so it must not go unseen along with its first name.
+			h.Typeflag, h.Linkname, h.Size, h.PAXRecords = tar.TypeReg, "", 0, map[string]string{elidedRecord: "1"}
+		} else if h.Typeflag != tar.TypeReg {
 			h.Size = 0
 		} else if h.Size > min(left[record], maxSurveyed) {
 			h.Size, h.PAXRecords = 0, map[string]string{elidedRecord: "1"}
@@ -63,6 +66,12 @@ func elide(to io.Writer, from io.Reader, budget int64) error {
 			return malformed(err)
 		}
 	}
+}
+
+// indexed reports whether a file of this name becomes an Entry.
+func indexed(name string) bool {
+	abs, ok := clean(name)
+	return ok && !strings.HasPrefix(path.Base(abs), whiteoutPrefix)
 }
 
 // isRecord reports whether a package manager keeps its books in a file.
