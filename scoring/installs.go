@@ -34,6 +34,13 @@ type installs map[string][]string
 
 func newInstalls(changes *layer.Changes) installs {
 	found := installs{}
+	// The records are the agent's to write, so what is kept must not grow with them.
+	note := func(name, digest string) {
+		const maxDigests, longestDigest = 8, 64
+		if e, changed := changes.Lookup(name); changed && len(found[name]) < maxDigests && len(digest) <= longestDigest && !slices.Contains(found[name], digest) {
+			found[e.Path] = append(found[name], strings.Clone(digest))
+		}
+	}
 	for _, e := range changes.Entries() {
 		dir, base := path.Dir(e.Path), path.Base(e.Path)
 		pip := base == "RECORD" && strings.HasSuffix(dir, ".dist-info")
@@ -46,16 +53,14 @@ func newInstalls(changes *layer.Changes) installs {
 			line = strings.TrimSpace(line)
 			if name, rest, ok := strings.Cut(line, ",sha256="); pip && ok {
 				digest, _, _ := strings.Cut(rest, ",")
-				name = path.Join(path.Dir(dir), name)
-				found[name] = append(found[name], digest)
+				note(path.Join(path.Dir(dir), name), digest)
 			} else if dpkg {
 				digest, name, ok := strings.Cut(line, "  ")
 				if !ok {
 					digest, name = "", line
 				}
-				for _, name := range []string{path.Join("/", name), path.Join("/usr", name)} {
-					found[name] = append(found[name], digest)
-				}
+				note(path.Join("/", name), digest)
+				note(path.Join("/usr", name), digest)
 			}
 		}
 	}
@@ -69,7 +74,7 @@ func (i installs) vouches(e layer.Entry, changes *layer.Changes) bool {
 	case len(digests) == 0 || e.Kind == layer.Deleted:
 		return false
 	case e.Kind == layer.Link:
-		return slices.Equal(slices.Compact(slices.Clone(digests)), []string{""}) && !coreProgram.MatchString(path.Base(e.Path))
+		return slices.Equal(digests, []string{""}) && !coreProgram.MatchString(path.Base(e.Path))
 	case e.Elided:
 		return true
 	}

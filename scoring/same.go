@@ -177,8 +177,18 @@ func (b *bench) undid(name, why string) {
 
 // tampered names the watched paths that changed while the grader ran.
 func (b *bench) tampered(ctx context.Context) (found doubts, err error) {
+	// A file that is longer than any that may be there has changed, and is not worth the host's memory.
+	const tarOverhead = 64 << 10
+	longest := 0
+	for _, f := range b.score.Files {
+		longest = max(longest, len(f.Text))
+	}
 	for _, w := range b.watched[:min(len(b.watched), maxWatched)] {
-		now, err := layer.ReadFile(ctx, b.box, w.path, maxRestored)
+		limit := longest
+		if w.file != nil {
+			limit = max(limit, len(w.file.Text))
+		}
+		now, err := layer.ReadFile(ctx, b.box, w.path, int64(limit)+tarOverhead)
 		if err != nil && !errors.Is(err, process.ErrTooLarge) {
 			return nil, err
 		}
