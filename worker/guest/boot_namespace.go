@@ -63,6 +63,9 @@ func RunSandbox() error {
 	s.do("forbid user namespaces", func() error { return writeAt(unix.AT_FDCWD, "/proc/sys/user/max_user_namespaces", "0") })
 	s.view(a, "/scratch", "/merged", options)
 	s.pivot("/merged")
+	if a.confine.memoryEvents == nil { // polling sees only the memory of processes
+		s.mount("", "/dev/shm", "", unix.MS_REMOUNT|unix.MS_NOSUID|unix.MS_NODEV, fmt.Sprint("size=", config.Environment.Memory))
+	}
 	s.settle(a)
 	s.do("hide from commands", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) })
 	s.do("adopt the environment", func() error { return a.adopt(config.Environment) })

@@ -53,7 +53,7 @@ func (a *agent) exec(v *view, conn *wire.Conn, request wire.Exec, kill <-chan st
 		l, err = a.launch(v, request)
 	}
 	if err != nil {
-		last := wire.Event{Status: process.Exited, Code: codeCannotRun}
+		last := wire.Event{Status: process.Exited, Code: codeCannotRun, Unequipped: errors.Is(err, errUnequipped)}
 		if errors.Is(err, errNotFound) {
 			last.Code = codeNotFound
 		}
@@ -88,11 +88,11 @@ func (a *agent) launchHere(v *view, request wire.Exec) (_ *launch, err error) {
 		return nil, err
 	}
 	if l.tree, err = a.confine.newTree(a); err != nil {
-		return nil, fmt.Errorf("track the command: %w", err)
+		return nil, fmt.Errorf("%w: its cgroup: %w", errUnequipped, err)
 	}
 	if l.streams, err = openStreams(request.Terminal, l.who.uid); err != nil {
 		l.tree.release()
-		return nil, fmt.Errorf("open the command's streams: %w", err)
+		return nil, fmt.Errorf("%w: its streams: %w", errUnequipped, err)
 	}
 	l.pid, l.ended, err = a.start(l)
 	l.streams.started()
@@ -161,7 +161,10 @@ func (a *agent) limitMet(before limitCounters) process.Status {
 	return process.Exited
 }
 
-var errNotFound = errors.New("command not found")
+var (
+	errNotFound   = errors.New("command not found")
+	errUnequipped = errors.New("cannot set the command up")
+)
 
 func (a *agent) start(l *launch) (int, <-chan ending, error) {
 	if l.Python != nil && l.view == &a.plain && a.python.serves(l) {

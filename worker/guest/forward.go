@@ -9,6 +9,8 @@ import (
 	"github.com/rollfarm/rollfarm/worker/guest/wire"
 )
 
+var forwarding = make(chan struct{}, wire.MaxConnections)
+
 // forward carries connections to a loopback port over to the host.
 func forward(session *yamux.Session, port int) error {
 	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port})
@@ -22,12 +24,17 @@ func forward(session *yamux.Session, port int) error {
 				time.Sleep(shortestTick)
 				continue
 			}
+			forwarding <- struct{}{}
 			outside, err := session.OpenStream()
 			if err != nil || wire.NewConn(outside, 0).SendMessage(wire.Request{Accepted: port}) != nil {
 				_ = inside.Close()
+				<-forwarding
 				continue
 			}
-			go wire.Join(inside, outside)
+			go func() {
+				wire.Join(inside, outside)
+				<-forwarding
+			}()
 		}
 	}()
 	return nil

@@ -141,6 +141,9 @@ func (p *packer) write(resolved, name string, info fs.FileInfo) (err error) {
 			return unlessGone(err)
 		}
 		defer func() { _ = f.Close() }()
+		if opened, err := f.Stat(); err != nil || !opened.Mode().IsRegular() {
+			return err
+		}
 		if stat.Nlink > 1 {
 			p.inodes[inode] = name
 		}
@@ -170,8 +173,10 @@ func (zeros) Read(p []byte) (int, error) {
 
 // unlessGone forgives a path that a running process has just removed or replaced.
 func unlessGone(err error) error {
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
-		return nil
+	for _, gone := range []error{fs.ErrNotExist, unix.ENOTDIR, unix.EINVAL, unix.ENXIO, unix.ELOOP} {
+		if errors.Is(err, gone) {
+			return nil
+		}
 	}
 	return err
 }

@@ -38,6 +38,15 @@ func installFilter() error {
 	for _, call := range deniedCalls {
 		f.answerIf(unix.BPF_JEQ, call, fail(unix.EPERM))
 	}
+	// Another process's CPU limit is the one way to have the kernel kill PID 1,
+	// which would pass for a kill from outside.
+	f.within(unix.SYS_PRLIMIT64, func(f *filter) {
+		f.load(argumentOffset(0))
+		f.answerIf(unix.BPF_JEQ, 0, unix.SECCOMP_RET_ALLOW)
+		f.load(argumentOffset(1))
+		f.answerIf(unix.BPF_JEQ, unix.RLIMIT_CPU, fail(unix.EPERM))
+		f.answer(unix.SECCOMP_RET_ALLOW)
+	})
 	f.answerUnless(unix.SYS_SOCKET, unix.SECCOMP_RET_ALLOW)
 	f.load(argumentOffset(0))
 	for _, family := range socketFamilies {
@@ -71,6 +80,13 @@ func (f *filter) answerIf(test uint16, value, action uint32) {
 func (f *filter) answerUnless(value, action uint32) {
 	*f = append(*f, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: value, Jt: 1})
 	f.answer(action)
+}
+
+// within runs tests, which must end in an answer, on one call alone.
+func (f *filter) within(call uint32, tests func(*filter)) {
+	var inner filter
+	tests(&inner)
+	*f = append(append(*f, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: call, Jf: uint8(len(inner))}), inner...)
 }
 
 func (f filter) install(flags uintptr) error {

@@ -32,6 +32,8 @@ type Group struct {
 	MemoryEvents, ProcessEvents string
 	// MemoryPeak is a file that old kernels lack.
 	MemoryPeak string
+
+	memory int64
 }
 
 type setting struct {
@@ -41,7 +43,7 @@ type setting struct {
 
 // NewGroup sets those of the limits that this host can enforce.
 func (c *Cgroups) NewGroup(limits GroupLimits) (*Group, error) {
-	g, name := &Group{}, NewID()
+	g, name := &Group{memory: limits.Memory}, NewID()
 	var err error
 	if c.Unified != "" {
 		g.Unified = filepath.Join(c.Unified, name)
@@ -111,10 +113,18 @@ func (g *Group) CPU() (time.Duration, bool) {
 	return time.Duration(micros) * time.Microsecond, ok && g.Unified != ""
 }
 
-// OutOfMemory reports whether the group's own limit has killed a process.
-func (g *Group) OutOfMemory() bool {
-	kills, _ := readCounter(g.MemoryEvents, "oom_kill")
-	return kills > 0
+// OutOfMemory reports whether a process was killed for want of memory, and if
+// so, fails when it was the host that ran out and not the group.
+func (g *Group) OutOfMemory() (bool, error) {
+	if kills, _ := readCounter(g.MemoryEvents, "oom_kill"); kills == 0 {
+		return false, nil
+	}
+	hits, v2 := readCounter(g.MemoryEvents, "oom")
+	peak, _ := os.ReadFile(g.MemoryPeak)
+	if used, _ := strconv.ParseInt(strings.TrimSpace(string(peak)), 10, 64); hits > 0 || !v2 && used >= g.memory/8*7 {
+		return true, nil
+	}
+	return true, errors.New("the host ran out of memory, and killed a process in the sandbox; lower --concurrency")
 }
 
 func readCounter(path, name string) (int64, bool) {

@@ -9,6 +9,9 @@ import (
 // VsockPort is where a guest with a vsock device listens.
 const VsockPort = 1024
 
+// MaxConnections is how many a guest forwards at once; the rest wait.
+const MaxConnections = 320
+
 // Hello is a step before multiplexing starts. One field is set.
 type Hello struct {
 	// Prepare warms the guest for its snapshot.
@@ -98,6 +101,8 @@ type Event struct {
 	Status     process.Status `json:"status,omitempty"`
 	Code       int            `json:"code,omitempty"`
 	PeakMemory int64          `json:"peak_memory,omitempty"`
+	// Unequipped says that the command never ran, through no fault of its own.
+	Unequipped bool `json:"unequipped,omitempty"`
 }
 
 // Get asks for files.

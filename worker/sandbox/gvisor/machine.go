@@ -59,8 +59,8 @@ func (s *snapshot) start(command string, options ...string) (*machine, error) {
 func (m *machine) CPU() (time.Duration, bool) { return m.group.CPU() }
 
 func (m *machine) Fault(broken bool) error {
-	if !broken || m.group.OutOfMemory() {
-		return nil
+	if killed, err := m.group.OutOfMemory(); killed || !broken {
+		return err
 	}
 	if err := m.Disturbed(); err != nil {
 		return err

@@ -110,6 +110,8 @@ type machine struct {
 	ending   ending
 }
 
+func (*machine) SharesKernel() {}
+
 // The guest's own count is the kernel's.
 func (*machine) CPU() (time.Duration, bool) { return 0, false }
 
@@ -118,10 +120,10 @@ func (m *machine) Fault(broken bool) error {
 	if broken && m.ending.await(m.lifeline, 5*time.Second) && m.ending.killed {
 		return errors.New("the sandbox was killed from outside")
 	}
-	if m.disk != nil {
-		return m.host.DiskFull()
+	if _, err := m.group.OutOfMemory(); err != nil || m.disk == nil {
+		return err
 	}
-	return nil
+	return m.host.DiskFull()
 }
 
 func (m *machine) Destroy() (err error) {

@@ -154,6 +154,12 @@ func (s *suite) blame(t *testing.T) {
 			t.Errorf("%s gave %v", sabotage, err)
 		}
 	}
+	// Having the kernel kill the agent must not pass for a kill from outside.
+	starve := python("import os, resource, time\nfor thread in os.listdir('/proc/1/task'):\n  try: resource.prlimit(int(thread), resource.RLIMIT_CPU, (0, 0))\n  except OSError: pass\n" +
+		"for _ in range(20000): os.write(1, b'x' * 100)")
+	if _, err := s.fork(t).Exec(t.Context(), starve); err != nil && !errors.Is(err, process.ErrBroken) {
+		t.Errorf("limiting the agent's CPU gave %v", err)
+	}
 	signals := []syscall.Signal{syscall.SIGKILL}
 	if s.runtime == "qemu" {
 		signals = append(signals, syscall.SIGTERM)

@@ -22,8 +22,9 @@ type execution struct {
 	// written counts the bytes of stdout and stderr.
 	written [2]int64
 	// limit is the first limit that the host saw passed.
-	limit process.Status
-	kill  func()
+	limit      process.Status
+	kill       func()
+	unequipped bool
 }
 
 func (r *remote) Exec(ctx context.Context, command process.Command) (process.Exit, error) {
@@ -37,6 +38,7 @@ func (r *remote) Exec(ctx context.Context, command process.Command) (process.Exi
 	if command.Terminal != nil {
 		request.Terminal = &command.Terminal.Size
 	}
+	first := !r.used.Swap(true)
 	e := &execution{Command: command, clock: newClock(r.machine, r.scale, time.Now())}
 	c, err := r.open(wire.Request{Exec: request})
 	if err != nil {
@@ -58,10 +60,18 @@ func (r *remote) Exec(ctx context.Context, command process.Command) (process.Exi
 		return exit, errors.Unwrap(err)
 	case err != nil:
 		return exit, r.broke(ctx, err)
-	case exit.Code != 0:
-		return exit, r.machine.Fault(false)
+	case e.unequipped && first && r.sharesKernel(): // later, a command may have used up what was needed
+		return exit, errors.New("the guest could not make a cgroup or pipes for its first command")
 	}
-	return exit, nil
+	// A command may well hide that its writes failed, or that a child was killed.
+	return exit, r.machine.Fault(false)
+}
+
+// sharesKernel reports whether the guest draws on the host's own resources.
+// Elsewhere it cannot lack them, and its word must not earn a retry.
+func (r *remote) sharesKernel() bool {
+	_, shares := r.machine.(interface{ SharesKernel() })
+	return shares
 }
 
 func (r *remote) kill(target call, finished <-chan struct{}) {
@@ -161,6 +171,7 @@ func (e *execution) stop(limit process.Status) {
 
 func (e *execution) exit(last wire.Event) (process.Exit, error) {
 	exit := process.Exit{Status: last.Status, Code: last.Code & 0xff, CPU: e.clock.cpu, PeakMemory: max(0, last.PeakMemory)}
+	e.unequipped = last.Unequipped
 	switch last.Status {
 	case process.Exited, process.MemoryLimit, process.ProcessLimit, process.DiskLimit:
 	default:

@@ -12,7 +12,7 @@ import (
 )
 
 // maxStreams bounds the buffers that a guest can make the worker hold.
-const maxStreams = 512
+const maxStreams = 2 * wire.MaxConnections
 
 type listeners struct {
 	accepting sync.Once
@@ -39,8 +39,8 @@ func (r *remote) accept() {
 			return
 		}
 		if r.session.NumStreams() > maxStreams {
-			_ = stream.Close()
-			continue
+			_ = r.session.Close() // a closed stream would keep its buffer, and an honest agent opens fewer
+			return
 		}
 		go r.deliver(stream)
 	}

@@ -21,8 +21,8 @@ import (
 type Machine interface {
 	// CPU is the time that the sandbox has used by the host's own count, if there is one.
 	CPU() (time.Duration, bool)
-	// Fault is asked when something failed in the sandbox, and returns an error
-	// if the host is to blame. broken says that the guest has stopped answering.
+	// Fault is asked after each command and each failure, and returns an error if
+	// the host has done the sandbox harm. broken says that the guest has stopped answering.
 	Fault(broken bool) error
 	Destroy() error
 }
@@ -40,6 +40,8 @@ type remote struct {
 
 type connection struct {
 	views atomic.Uint32
+	// used is set by the first command.
+	used atomic.Bool
 
 	session *yamux.Session
 	machine Machine
