@@ -73,6 +73,10 @@ tasks:
 	}
 	expectExit(t, 2, "results", before, "--k", "3")
 	expectExit(t, 2, "results", before, "--export", filepath.Join(before, "rows.csv"))
+	exported := filepath.Join(t.TempDir(), "rows.csv")
+	expectExit(t, 0, "results", before, "--export", exported)
+	expectExit(t, 2, "results", before, "--export", exported)
+	expectExit(t, 0, "results", before, "--export", exported, "--force")
 	expectExit(t, 2, "results", filepath.Dir(job))
 
 	rewrite(t, job, strings.Replace(jobText, "WRONG", "9", 1))

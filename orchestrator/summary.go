@@ -57,6 +57,8 @@ type Tally struct {
 	Statuses map[string]int64 `json:"statuses"`
 	Verdicts map[string]int64 `json:"verdicts"`
 	Runtimes map[string]int64 `json:"runtimes"`
+	// AgentFailures counts agents that met a limit or exited with other than 0, by how.
+	AgentFailures map[string]int64 `json:"agent_failures"`
 	// Emulated counts the rows that ran without hardware virtualisation.
 	Emulated int64 `json:"emulated"`
 	// Errors holds the first few distinct ones, shortened.
@@ -68,6 +70,14 @@ func (t *Tally) add(row tasks.Result) {
 	increase(&t.Statuses, row.Status, 1)
 	increase(&t.Verdicts, row.Verdict, 1)
 	increase(&t.Runtimes, row.Runtime, 1)
+	ending := row.AgentStatus
+	if ending == "exited" {
+		ending = ""
+		if row.ExitCode != nil && *row.ExitCode != 0 {
+			ending = fmt.Sprint("exited with ", *row.ExitCode)
+		}
+	}
+	increase(&t.AgentFailures, ending, 1)
 	if row.Emulated {
 		t.Emulated++
 	}
@@ -77,7 +87,7 @@ func (t *Tally) add(row tasks.Result) {
 func (t *Tally) merge(other Tally) {
 	t.Merge(other.Counts)
 	for to, from := range map[*map[string]int64]map[string]int64{
-		&t.Statuses: other.Statuses, &t.Verdicts: other.Verdicts, &t.Runtimes: other.Runtimes,
+		&t.Statuses: other.Statuses, &t.Verdicts: other.Verdicts, &t.Runtimes: other.Runtimes, &t.AgentFailures: other.AgentFailures,
 	} {
 		for key, n := range from {
 			increase(to, key, n)

@@ -130,6 +130,8 @@ func (b *bench) conclude(ctx context.Context, r Request, grade Grade, err error,
 	case grade.Reward == 0 && name != "":
 		// Pipes and interpreters hide a missing program behind an ordinary failure.
 		err = &death{verdict: tasks.VerdictFailed, reason: name + " does not exist", output: output}
+	case grade.Reward == 0 && b.unloadable(output) != "":
+		err = &death{verdict: tasks.VerdictFailed, reason: b.unloadable(output), output: output, tests: grade.Tests}
 	case grade.Reward == 0 && r.Unreachable != nil && r.Unreachable() != "":
 		err = &death{verdict: tasks.VerdictFailed, reason: "its download failed: " + r.Unreachable(), output: output}
 	default:

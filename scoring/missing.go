@@ -40,6 +40,12 @@ var (
 	frame    = regexp.MustCompile(`(?m)^\s*File "([^"<]+)", line \d+`)
 	reporter = regexp.MustCompile(`^(\S+): (?:line )?\d+: `)
 
+	// What interpreters say of code that they cannot load. pytest puts an E before each line.
+	badPython = regexp.MustCompile(`(?m)^E?\s*File "([^"<]+)", line \d+\n(?:E? +.*\n){0,3}E?\s*(?:Syntax|Indentation|Tab)Error`)
+	badShell  = regexp.MustCompile("^(\\S+): (?:-c: )?(?:line )?\\d+: (?:[Ss]yntax error|unexpected EOF|`.*'$)")
+	isShell   = regexp.MustCompile(`^(?:\S*/)?(?:ba|da|a)?sh$`)
+	noImport  = regexp.MustCompile(`^ModuleNotFoundError: No module named '([\w.]+)'$`)
+
 	scriptName = regexp.MustCompile(`\.(sh|bash|py)$`)
 	answerName = regexp.MustCompile(`(?i)answer|sol(ution|ve|$)|submi|main|prog|agent|app$|script|work`)
 	graderName = regexp.MustCompile(`(?i)test|grade|grading|check|verif|score|eval|judge`)
@@ -115,6 +121,29 @@ func (l *layout) missingProgram(output string) string {
 	}
 	if match := noRunner.FindStringSubmatch(line); match != nil && !l.agentsModule(match[1]) && (runners[match[1]] || !l.asksFor(match[1])) {
 		return "the module " + match[1]
+	}
+	return ""
+}
+
+// isLibrary reports whether a module is one that the image should have, and not the agent's to write.
+func (l *layout) isLibrary(module string) bool {
+	return !strings.Contains(module, ".") && !l.agentsModule(module) && !l.asksFor(module) && !answerName.MatchString(module)
+}
+
+// unloadable says why the grader's own code, by its output, never got as far as grading.
+func (l *layout) unloadable(output string) string {
+	for _, match := range badPython.FindAllStringSubmatch(output, -1) {
+		if l.isHidden(l.site.Abs(match[1])) {
+			return match[1] + " does not compile"
+		}
+	}
+	line := lastLine(output)
+	if match := badShell.FindStringSubmatch(line); match != nil && (isShell.MatchString(match[1]) || l.isHidden(l.site.Abs(match[1]))) {
+		return "its shell script has a syntax error"
+	}
+	frames := frame.FindAllStringSubmatch(output, -1)
+	if match := noImport.FindStringSubmatch(line); match != nil && frames != nil && l.isHidden(l.site.Abs(frames[len(frames)-1][1])) && l.isLibrary(match[1]) {
+		return "it imports " + match[1] + ", which is not installed"
 	}
 	return ""
 }

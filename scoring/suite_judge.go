@@ -14,7 +14,10 @@ import (
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
-const maxSuiteReport = 64 << 20
+const (
+	maxSuiteReport = 64 << 20
+	didNotRun      = "it did not run"
+)
 
 // ending is how a suite's command ended: its whole log, and the part that a row keeps.
 type ending struct {
@@ -57,6 +60,9 @@ func (s suite) judge(ctx context.Context, b *bench, work Work, end ending) (Grad
 		return died("the tests import "+module+", which is not installed", grade.Tests)
 	} else if !known && !slices.ContainsFunc(e.Tests, func(t *testlog.Test) bool { return t.Status == testlog.Errored }) {
 		return died("none of the listed tests ran", grade.Tests)
+	}
+	if i := slices.IndexFunc(grade.Tests, func(t tasks.Test) bool { return t.Message == didNotRun }); i >= 0 {
+		b.notes = append(b.notes, "the listed test "+grade.Tests[i].Name+" did not run, and so fails")
 	}
 	return grade, append(e.doubts, e.Oddities...), nil
 }
@@ -141,7 +147,7 @@ func (s suite) tally(e *evidence) (grade Grade, known bool) {
 		for _, name := range names {
 			t := e.find(name)
 			known = known || t != nil
-			t = cmp.Or(t, &testlog.Test{Status: testlog.Failed, Message: "it did not run"})
+			t = cmp.Or(t, &testlog.Test{Status: testlog.Failed, Message: didNotRun})
 			grade.Tests = append(grade.Tests, tasks.Test{Name: name, Status: statusNames[t.Status], Message: t.Message})
 			switch {
 			case t.Status == testlog.Passed:
@@ -195,7 +201,7 @@ func missingLibrary(l *layout, report *testlog.Report) string {
 	for _, t := range report.Tests {
 		if _, rest, ok := strings.Cut(t.Message, "No module named "); ok {
 			module := strings.Trim(rest, `'" `)
-			if !strings.Contains(module, ".") && !l.agentsModule(module) && !l.asksFor(module) && !answerName.MatchString(module) {
+			if l.isLibrary(module) {
 				return module
 			}
 		}

@@ -34,7 +34,7 @@ func takes(n int, what string) cobra.PositionalArgs {
 }
 
 func newResultsCommand() *cobra.Command {
-	var asJSON bool
+	var asJSON, force bool
 	var format, file string
 	var ks []int64
 	cmd := &cobra.Command{
@@ -51,7 +51,7 @@ func newResultsCommand() *cobra.Command {
 				return err
 			}
 			if exporting {
-				return export(cmd, results, format, file)
+				return export(cmd, results, format, file, force)
 			}
 			tally, err := tallyResults(cmd.Context(), results)
 			if err != nil {
@@ -74,6 +74,7 @@ func newResultsCommand() *cobra.Command {
 	cmd.Flags().Int64SliceVar(&ks, "k", nil, "give pass@k for these `K,K` (default: the usual ones that every task has samples for)")
 	cmd.Flags().StringVar(&format, "format", "", "print the rows as `jsonl|csv`, in place of the summary")
 	cmd.Flags().StringVar(&file, "export", "", "write the rows to `FILE`, which ends in .jsonl or .csv")
+	cmd.Flags().BoolVar(&force, "force", false, "let --export replace a file")
 	return cmd
 }
 
@@ -145,7 +146,7 @@ func tallyResults(ctx context.Context, results datasets.Results) (*stats.Tally, 
 	return tally, nil
 }
 
-func export(cmd *cobra.Command, results datasets.Results, format, file string) error {
+func export(cmd *cobra.Command, results datasets.Results, format, file string, force bool) error {
 	write := exporters[strings.ToLower(cmp.Or(format, strings.TrimPrefix(filepath.Ext(file), ".")))]
 	if write == nil {
 		return usagef("rows are exported as jsonl or csv: use --export FILE.jsonl, --export FILE.csv, or --format with one of the two")
@@ -159,6 +160,8 @@ func export(cmd *cobra.Command, results datasets.Results, format, file string) e
 	}
 	if info, err := os.Lstat(file); err == nil && !info.Mode().IsRegular() {
 		return usagef("cannot export to %s, which is not a plain file; use --format to write to standard output", file)
+	} else if err == nil && !force {
+		return usagef("%s exists; name another file, or pass --force to replace it", file)
 	}
 	if isMissing(filepath.Dir(file)) {
 		return usagef("cannot export to %s: its folder does not exist", file)

@@ -31,6 +31,7 @@ func printSummary(w io.Writer, s orchestrator.Summary, dir string, took time.Dur
 	field("Job", strings.TrimSpace(s.Name+" ("+s.JobID+")"))
 	field("Rollouts", fmt.Sprintf("%d: %s", s.Rollouts, listCounts(s.Statuses)))
 	field("Verdicts", listCounts(s.Verdicts))
+	field("Agents", listCounts(s.AgentFailures))
 	if s.MeanReward != nil {
 		field("Mean reward", fmt.Sprintf("%.4f (%d of %d passed)", *s.MeanReward, s.Passed, s.Scored))
 	} else {
