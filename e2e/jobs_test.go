@@ -60,7 +60,7 @@ func readWithPython(t *testing.T, dir, want string) {
 	got, err := exec.Command(python, "-c", `
 import sys, duckdb, pyarrow.parquet as pq
 table = pq.read_table(sys.argv[1])
-print(table.num_rows, sum(table["reward"].to_pylist()), duckdb.sql(f"select count(*), sum(reward) from '{sys.argv[1]}/*.parquet'").fetchone())`, dir).CombinedOutput()
+print(table.num_rows, sum(table["reward"].to_pylist()), duckdb.sql(f"select count(*), sum(reward) from '{sys.argv[1]}/*.parquet'").fetchall()[0])`, dir).CombinedOutput()
 	if err != nil || strings.TrimSpace(string(got)) != want {
 		t.Errorf("got %s (%v), want %s", got, err, want)
 	}
