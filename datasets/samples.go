@@ -70,11 +70,12 @@ func sampleCompletion(r *record) string {
 
 // isChat reports whether a value is a chat message, or a list of them.
 func isChat(value []byte) bool {
-	if value[0] == '[' {
+	switch value[0] {
+	case '[':
 		for item := range elements(value) {
 			return item[0] == '{' && isChat(item)
 		}
-	} else if value[0] == '{' {
+	case '{':
 		for name := range members(value) {
 			if name == "role" || name == "content" {
 				return true

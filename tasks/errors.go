@@ -40,7 +40,7 @@ type InputError struct {
 	Message string `json:"message"`
 }
 
-func (e *InputError) Error() string { return e.Position.String() + ": " + e.Message }
+func (e *InputError) Error() string { return e.String() + ": " + e.Message }
 
 // Nearest returns the choice that word is most likely a slip for, or "".
 func Nearest(word string, choices []string) string {
