@@ -139,7 +139,7 @@ func (u *unpacker) link(target, name string) error {
 	}
 	// Older gVisors give a file to whoever links it.
 	stat := info.Sys().(*syscall.Stat_t)
-	return errors.Join(unmapped(u.root.Lchown(name, int(stat.Uid), int(stat.Gid))), u.root.Chmod(name, info.Mode()))
+	return errors.Join(unmapped(u.root.Lchown(name, int(stat.Uid), int(stat.Gid))), u.chmod(path.Base(name), stat.Mode))
 }
 
 func (u *unpacker) whiteOut(base string) error {
@@ -181,13 +181,23 @@ func (u *unpacker) describe(name, base string, header *tar.Header) error {
 	dir := int(u.parent.Fd())
 	err := unmapped(unix.Fchownat(dir, base, header.Uid, header.Gid, unix.AT_SYMLINK_NOFOLLOW))
 	if header.Typeflag != tar.TypeSymlink {
-		err = errors.Join(err, u.root.Chmod(name, header.FileInfo().Mode()))
+		err = errors.Join(err, u.chmod(base, uint32(header.Mode)))
 	}
 	if header.Typeflag == tar.TypeDir {
 		u.dirs = append(u.dirs, &tar.Header{Name: name, ModTime: header.ModTime})
 		return err
 	}
 	return errors.Join(err, setTime(dir, base, header))
+}
+
+// chmod follows no link. os.Root's would need /proc for that before Linux 6.6, and an image is unpacked without.
+func (u *unpacker) chmod(base string, mode uint32) error {
+	fd, err := unix.Openat(int(u.parent.Fd()), base, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer closeAll(fd)
+	return unix.Fchmod(fd, mode&0o7777)
 }
 
 // dateDirs comes last, since filling a directory changes its time.

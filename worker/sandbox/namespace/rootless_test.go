@@ -1,12 +1,16 @@
 package namespace_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/host"
@@ -14,11 +18,10 @@ import (
 	"github.com/rollfarm/rollfarm/worker/workertest"
 )
 
-// asNobody runs the suite as an ordinary user, in a mount namespace with an /etc/subuid of its own.
+// asNobody runs the suite as an ordinary user.
 const asNobody = `
-mkdir -p home/cache; cp -r "$IMAGE0" "$IMAGE1" home/cache/; cp "$TEST" test; cp "$ROLLFARM_GUEST" guest; echo "$SUBIDS" >subids
-chown -R nobody .; chmod 755 . .. test guest; chmod 644 subids
-for file in /etc/subuid /etc/subgid; do [ ! -e $file ] || mount --bind subids $file; done
+mkdir -p home/cache; cp -r "$IMAGE0" "$IMAGE1" home/cache/; cp "$TEST" test; cp "$ROLLFARM_GUEST" guest
+chown -R nobody .; chmod 755 . .. test guest
 if [ -n "$CGROUP" ]; then
 	mkdir $CGROUP/user; chown -R nobody $CGROUP; echo $$ >$CGROUP/user/cgroup.procs
 fi
@@ -51,15 +54,34 @@ func TestRootless(t *testing.T) {
 				}
 				cgroup = delegated(t, h)
 			}
-			cmd := exec.Command("unshare", "--mount", "sh", "-ec", asNobody)
+			cmd := exec.Command("sh", "-ec", asNobody)
 			cmd.Dir = t.TempDir()
-			cmd.Env = append(env, "TEST="+self, "SUBIDS="+c.subIDs, "CGROUP="+cgroup, "TMPDIR="+cmd.Dir)
+			cmd.Env = append(env, "TEST="+self, "CGROUP="+cgroup, "TMPDIR="+cmd.Dir)
+			useSubIDs(t, c.subIDs)
 			output, err := cmd.CombinedOutput()
 			t.Logf("%s", output)
 			if single := strings.Contains(string(output), "--- SKIP: TestConformance/Forks/Users"); err != nil || single != (c.subIDs == "") {
 				t.Errorf("%v; had only one user: %v", err, single)
 			}
 		})
+	}
+}
+
+// useSubIDs gives the test's own thread, which ends with it, an /etc/subuid and /etc/subgid.
+func useSubIDs(t *testing.T, line string) {
+	runtime.LockOSThread()
+	file := filepath.Join(t.TempDir(), "subids")
+	err := errors.Join(os.WriteFile(file, []byte(line+"\n"), 0o644), os.Chmod(file, 0o644), unix.Unshare(unix.CLONE_NEWNS))
+	if err == nil {
+		err = unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
+	}
+	for _, target := range []string{"/etc/subuid", "/etc/subgid"} {
+		if _, missing := os.Stat(target); err == nil && missing == nil {
+			err = unix.Mount(file, target, "", unix.MS_BIND, "")
+		}
+	}
+	if err != nil {
+		t.Fatal(err)
 	}
 }
 
