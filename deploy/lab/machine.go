@@ -56,8 +56,9 @@ cd /mnt/repo
 	if err != nil {
 		return err
 	}
+	// One CPU: with two, the lab's kernel crashed under QEMU 7.2 while VMs came and went.
 	qemu := exec.CommandContext(ctx, "qemu-system-x86_64",
-		"-nodefaults", "-display", "none", "-no-reboot", "-accel", "tcg", "-M", "q35", "-cpu", "max,la57=off,erms=off,fsrm=off", "-smp", "2", "-m", "8G",
+		"-nodefaults", "-display", "none", "-no-reboot", "-accel", "tcg", "-M", "q35", "-cpu", "max,la57=off,erms=off,fsrm=off", "-smp", "1", "-m", "8G",
 		"-kernel", linux.Path, "-initrd", path("initrd"),
 		"-append", "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off no_timer_check tsc=reliable nowatchdog",
 		"-drive", "if=virtio,format=raw,readonly=on,file="+path("root"), "-drive", "if=virtio,format=raw,cache=unsafe,file="+path("work"),
