@@ -5,9 +5,12 @@ package namespace
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/host"
@@ -104,10 +107,22 @@ func (r *Runtime) notes() []string {
 	} else if !cgroups.Controls("io") {
 		notes = append(notes, "limits.disk_rate is not enforced, for want of the io cgroup controller")
 	}
+	if r.noDisks != nil && !tmpfsHoldsOverlayMarks() {
+		notes = append(notes, "before Linux 6.6, such a sandbox cannot remove or replace a folder of its image (an I/O error), which can fail a right solution; run as root, or use a microVM")
+	}
 	if r.ids.Single() {
 		notes = append(notes, "root is the only user in a sandbox; for more, install uidmap and give this user a range in /etc/subuid and /etc/subgid")
 	}
 	return notes
+}
+
+// tmpfsHoldsOverlayMarks reports whether tmpfs takes the user attributes that an overlay marks folders with.
+func tmpfsHoldsOverlayMarks() bool {
+	var system unix.Utsname
+	var major, minor int
+	_ = unix.Uname(&system)
+	_, _ = fmt.Sscanf(unix.ByteSliceToString(system.Release[:]), "%d.%d", &major, &minor)
+	return major > 6 || major == 6 && minor >= 6
 }
 
 // Snapshot implements sandbox.Runtime.

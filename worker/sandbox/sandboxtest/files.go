@@ -42,6 +42,7 @@ func (s *suite) putAndGet(t *testing.T) {
 }
 
 func (s *suite) changes(t *testing.T) {
+	s.skipIfNoted(t, "cannot remove or replace a folder")
 	b := s.fork(t)
 	b.expect(shell(`set -e; echo outside >/tmp/other; echo new >added; echo changed >sources.list; ln -s added link; mkfifo pipe
 		rmdir preferences.d; rm -r apt.conf.d; mkdir apt.conf.d; echo again >apt.conf.d/only`), "")

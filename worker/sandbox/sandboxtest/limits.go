@@ -87,7 +87,7 @@ func (s *suite) rates(t *testing.T) {
 	env.Limits.CPUs, env.Limits.DiskRate = 0.25, 2<<20
 	b := forkOf(t, s.acquire(t, env))
 	t.Run("cores", func(t *testing.T) {
-		s.needEnforced(t, "limits.cpus")
+		s.skipIfNoted(t, "limits.cpus")
 		start := time.Now()
 		got := b.run(python("import os, time\nos.fork()\nwhile time.process_time() < 0.25: pass\ntry: os.wait()\nexcept OSError: pass"))
 		if took := time.Since(start); got.Code != 0 || took < 2*got.CPU {
@@ -95,7 +95,7 @@ func (s *suite) rates(t *testing.T) {
 		}
 	})
 	t.Run("disk", func(t *testing.T) {
-		s.needEnforced(t, "limits.disk_rate")
+		s.skipIfNoted(t, "limits.disk_rate")
 		start := time.Now()
 		b.expect(shell("dd if=/dev/zero of=/tmp/file bs=256k count=24 conv=fsync status=none"), "")
 		if took := time.Since(start); took < 2*time.Second {
@@ -104,10 +104,10 @@ func (s *suite) rates(t *testing.T) {
 	})
 }
 
-// needEnforced skips a test of a limit that the runtime says it cannot hold here.
-func (s *suite) needEnforced(t *testing.T, limit string) {
+// skipIfNoted skips a test of what the runtime says it cannot do here.
+func (s *suite) skipIfNoted(t *testing.T, subject string) {
 	for _, note := range s.notes {
-		if strings.Contains(note, limit) {
+		if strings.Contains(note, subject) {
 			t.Skip(note)
 		}
 	}
