@@ -35,9 +35,13 @@ func Compile(ctx context.Context, jobPath string, blobs blob.Sink) (Compiled, er
 	if err := cmp.Or(store.failure, err); err != nil {
 		return Compiled{}, err
 	}
+	return compileJob(ctx, job, source, store)
+}
+
+func compileJob(ctx context.Context, job *tasks.Job, source []byte, store *localStore) (_ Compiled, err error) {
 	c := &compiler{
 		job: job, store: store, ids: newIDTable(),
-		plan: plan.NewWriter(blobs, job.Name, job.Seed, job.Agent),
+		plan: plan.NewWriter(store.blobs, job.Name, job.Seed, job.Agent),
 	}
 	defer c.ids.close()
 	if job.Samples != nil {
@@ -67,6 +71,7 @@ type compiler struct {
 	store   *localStore
 	plan    *plan.Writer
 	samples *sampleSpool // nil unless the agent is samples
+	checker tasks.Checker
 
 	ids       *idTable
 	someIDs   []string // the first tasks', to suggest in messages
@@ -149,6 +154,11 @@ func (c *compiler) addTask(ctx context.Context, at tasks.Position, task tasks.Ta
 	if fault != nil {
 		c.untested.add(task.ID)
 		c.match(e)
+		return nil
+	}
+	// A format's reader fills in fields that the decoder never sees, and a server would refuse them later.
+	if err := c.checker.Task(&task); err != nil {
+		c.faults.add(at.Errorf("%v", err))
 		return nil
 	}
 	if c.job.Dataset != nil && c.job.Agent.Kind == tasks.AgentCommand && task.Prompt == "" && len(task.Steps) == 0 {

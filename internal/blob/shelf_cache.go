@@ -1,0 +1,130 @@
+package blob
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/rollfarm/rollfarm/internal/atomicfile"
+)
+
+const (
+	maxCacheBytes = 8 << 30
+	// leastCost is what the smallest file takes of a disk.
+	leastCost = 4 << 10
+	// abandonedAfter is when an unfinished file is taken to be a dead process's.
+	abandonedAfter = time.Hour
+)
+
+// cache holds verified copies of the blobs that were used last.
+type cache struct {
+	dir   Dir
+	limit int64
+
+	mu       sync.Mutex
+	fetching map[string]chan struct{}
+
+	trimming sync.Mutex
+	room     int64 // what may be added before the folder is counted again
+}
+
+func newCache(dir Dir) *cache {
+	return &cache{dir: dir, limit: maxCacheBytes, fetching: map[string]chan struct{}{}}
+}
+
+// open lets one caller fetch a missing blob while the others wait.
+func (c *cache) open(ctx context.Context, digest string, fetch func() (*os.File, error)) (*os.File, error) {
+	for {
+		c.mu.Lock()
+		done, taken := c.fetching[digest]
+		if !taken {
+			done = make(chan struct{})
+			c.fetching[digest] = done
+		}
+		c.mu.Unlock()
+		if !taken {
+			defer func() {
+				c.mu.Lock()
+				defer c.mu.Unlock()
+				delete(c.fetching, digest)
+				close(done)
+			}()
+			break
+		}
+		select {
+		case <-done:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	f, err := c.dir.Open(ctx, digest)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fetch()
+	} else if err == nil {
+		_ = os.Chtimes(f.Name(), time.Time{}, time.Now()) // only the order of trimming rests on it
+	}
+	return f, err
+}
+
+// spool copies r to an unfinished file, which the caller discards.
+func (c *cache) spool(r io.Reader) (f *os.File, digest string, size int64, err error) {
+	if err := os.MkdirAll(string(c.dir), 0o700); err != nil {
+		return nil, "", 0, err
+	}
+	if f, err = os.CreateTemp(string(c.dir), atomicfile.TempPrefix); err != nil {
+		return nil, "", 0, err
+	}
+	hash := sha256.New()
+	if size, err = io.Copy(io.MultiWriter(f, hash), r); err != nil {
+		atomicfile.Discard(f)
+		return nil, "", 0, err
+	}
+	return f, prefix + hex.EncodeToString(hash.Sum(nil)), size, nil
+}
+
+// keep gives a spooled file its name, once there is room for it.
+func (c *cache) keep(f *os.File, digest string, size int64) error {
+	if err := f.Sync(); err != nil {
+		return err
+	}
+	c.trimming.Lock()
+	defer c.trimming.Unlock()
+	cost := max(size, leastCost)
+	if c.room < cost {
+		// An eighth more is freed, so that a full cache is not counted for each blob.
+		c.room = c.limit - c.trim(c.limit-c.limit/8-cost)
+	}
+	c.room -= cost
+	return os.Rename(f.Name(), filepath.Join(string(c.dir), digest[len(prefix):]))
+}
+
+// trim removes the oldest blobs until at most target bytes are left, and returns what is.
+func (c *cache) trim(target int64) (total int64) {
+	entries, _ := os.ReadDir(string(c.dir)) // what cannot be listed cannot be trimmed
+	var blobs []fs.FileInfo
+	for _, entry := range entries {
+		switch info, err := entry.Info(); {
+		case err != nil:
+		case Valid(prefix + entry.Name()):
+			blobs, total = append(blobs, info), total+max(info.Size(), leastCost)
+		case strings.HasPrefix(entry.Name(), atomicfile.TempPrefix) && time.Since(info.ModTime()) > abandonedAfter:
+			_ = os.Remove(filepath.Join(string(c.dir), entry.Name()))
+		}
+	}
+	slices.SortFunc(blobs, func(a, b fs.FileInfo) int { return a.ModTime().Compare(b.ModTime()) })
+	for _, info := range blobs {
+		if total > target && os.Remove(filepath.Join(string(c.dir), info.Name())) == nil {
+			total -= max(info.Size(), leastCost)
+		}
+	}
+	return total
+}
