@@ -79,6 +79,29 @@ func (w *PartWriter) Close() error { return w.file.Close() }
 // ReadPart yields the rows of a file in order. An error ends the sequence.
 func ReadPart(path string) iter.Seq2[tasks.Result, error] { return readPart(path, 16, (*row).result) }
 
+// Part is an open file of results.
+type Part struct{ file *parquet.File }
+
+// OpenPart reads the footer of a file, which must stay open while the Part is used.
+func OpenPart(r io.ReaderAt, size int64) (p Part, err error) {
+	err = guard(func() (err error) {
+		p.file, err = parquet.OpenFile(r, size, parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
+		return err
+	})
+	return p, err
+}
+
+// Metadata returns the file's value for a key, whatever its schema version.
+func (p Part) Metadata(key string) string {
+	value, _ := p.file.Lookup(key)
+	return value
+}
+
+// Each passes on the rows in order, until visit returns false.
+func (p Part) Each(visit func(tasks.Result) bool) error {
+	return readPartRows(p.file, 16, func(r *row) bool { return visit(r.result()) })
+}
+
 // ReadPartRewards is ReadPart for the few columns that statistics need: the
 // ids, sample, status, reward, passed, verdict, agent_status, error and metrics.
 func ReadPartRewards(path string) iter.Seq2[tasks.Result, error] {
@@ -89,9 +112,6 @@ func ReadPartRewards(path string) iter.Seq2[tasks.Result, error] {
 func readPart[Row any](path string, batch int, convert func(*Row) tasks.Result) iter.Seq2[tasks.Result, error] {
 	return func(yield func(tasks.Result, error) bool) {
 		err := withPart(path, func(file *parquet.File) error {
-			if version, _ := file.Lookup(schemaVersionKey); version != schemaVersion {
-				return fmt.Errorf("its schema version is %q and this rollfarm reads %q; use the rollfarm that wrote it", version, schemaVersion)
-			}
 			return readPartRows(file, batch, func(r *Row) bool { return yield(convert(r), nil) })
 		})
 		if err != nil {
@@ -101,6 +121,9 @@ func readPart[Row any](path string, batch int, convert func(*Row) tasks.Result) 
 }
 
 func readPartRows[Row any](file *parquet.File, batch int, yield func(*Row) bool) error {
+	if version, _ := file.Lookup(schemaVersionKey); version != schemaVersion {
+		return fmt.Errorf("its schema version is %q and this rollfarm reads %q; use the rollfarm that wrote it", version, schemaVersion)
+	}
 	var reader *parquet.GenericReader[Row]
 	if err := guard(func() error { reader = parquet.NewGenericReader[Row](file); return nil }); err != nil {
 		return err
@@ -123,21 +146,6 @@ func readPartRows[Row any](file *parquet.File, batch int, yield func(*Row) bool)
 	}
 }
 
-// PartMetadata returns a file's key-value metadata, whatever its schema version.
-func PartMetadata(path string) (map[string]string, error) {
-	metadata := map[string]string{}
-	err := withPart(path, func(file *parquet.File) error {
-		for _, pair := range file.Metadata().KeyValueMetadata {
-			metadata[pair.Key] = pair.Value
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return metadata, nil
-}
-
 func withPart(path string, use func(*parquet.File) error) error {
 	f, err := os.Open(path)
 	if err != nil {
@@ -148,13 +156,9 @@ func withPart(path string, use func(*parquet.File) error) error {
 	if err != nil {
 		return err
 	}
-	var file *parquet.File
-	err = guard(func() (err error) {
-		file, err = parquet.OpenFile(f, info.Size(), parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
-		return err
-	})
+	part, err := OpenPart(f, info.Size())
 	if err == nil {
-		err = use(file)
+		err = use(part.file)
 	}
 	if err != nil {
 		return fmt.Errorf("read results from %s: %w", path, err)

@@ -78,10 +78,12 @@ func TestPartRoundTrip(t *testing.T) {
 			t.Fatalf("row %d:\n got %#v\nwant %#v", i, got[i], want[i])
 		}
 	}
-	metadata, err := datasets.PartMetadata(path)
+	data, err := os.ReadFile(path)
 	must(t, err)
-	if metadata["first"] != "7" || metadata["rollfarm.schema_version"] != "1" {
-		t.Errorf("metadata = %v", metadata)
+	part, err := datasets.OpenPart(bytes.NewReader(data), int64(len(data)))
+	must(t, err)
+	if first, version := part.Metadata("first"), part.Metadata("rollfarm.schema_version"); first != "7" || version != "1" {
+		t.Errorf("metadata has %q and %q", first, version)
 	}
 }
 

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"os"
@@ -19,7 +20,7 @@ import (
 // rollfarm prepares a run of the program, with both of its outputs in one buffer.
 func rollfarm(t *testing.T, args ...string) (*exec.Cmd, *bytes.Buffer) {
 	t.Helper()
-	program, err := filepath.Abs("../bin/rollfarm")
+	program, err := filepath.Abs(filepath.Join(cmp.Or(os.Getenv("ROLLFARM_TEST_BIN"), "../bin"), "rollfarm"))
 	if _, missing := os.Stat(program); err != nil || missing != nil {
 		t.Skip("bin/rollfarm is not built; run `make test`, or `make build` first")
 	}

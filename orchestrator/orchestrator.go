@@ -1,21 +1,21 @@
 // Package orchestrator sees a job through to one row per rollout. A Temporal
-// workflow walks the job in ranges; its activities put each range's rollouts on
-// the bus, and cut Parquet parts from the results that come back.
+// workflow walks the job in ranges. An activity for each keeps what the range lacks
+// in the work queue, and cuts Parquet parts from the results that come back.
 //
 // The published parts are the truth. Every activity starts by reading them, so
 // any may be repeated, on any server, whatever else has been lost.
 package orchestrator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
+	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/client"
@@ -23,18 +23,26 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/rollfarm/rollfarm/internal/bus"
+	"github.com/rollfarm/rollfarm/internal/store"
+	"github.com/rollfarm/rollfarm/orchestrator/schedule"
+	"github.com/rollfarm/rollfarm/tasks"
 )
 
 // DefaultRangeSize suits any job: Temporal sees a few events for this many rollouts.
 const DefaultRangeSize = 8192
 
-// Job is a stored plan and the place for its results.
+// Job is a stored plan, to be run.
 type Job struct {
 	Identity
 	Name     string `json:"name"`
 	Rollouts int64  `json:"rollouts"`
-	// Dir is the folder of the parts.
-	Dir string `json:"dir"`
+	// Generation counts retries. In each, the rollouts that were not scored run again.
+	Generation int64     `json:"generation,omitempty"`
+	Terms      bus.Terms `json:"terms,omitzero"`
+}
+
+func (j Job) span(first int64) bus.Range {
+	return bus.Range{Job: j.ID, Generation: j.Generation, First: first}
 }
 
 // Identity is what all of a job's parts have in common.
@@ -46,48 +54,59 @@ type Identity struct {
 	RangeSize int64  `json:"range_size"`
 }
 
-// Config is what a Server needs. The callbacks may be nil, and are called from many goroutines.
+// PlanReader says whose a row is, for rollouts that no worker finished.
+type PlanReader interface {
+	Rollout(ctx context.Context, digest, jobID string, index int64) (tasks.Rollout, error)
+}
+
+// Config is what a Server needs. All after Plans may be zero. The callbacks are called from many goroutines.
 type Config struct {
 	Temporal client.Client
 	Bus      *bus.Bus
-	Metrics  prometheus.Registerer
+	// Results returns a job's folder.
+	Results func(jobID string) store.Store
+	Plans   PlanReader
+	// Lease is how long a silent worker keeps its rollouts, and a silent server its ranges.
+	Lease   time.Duration
+	Metrics prometheus.Registerer
+	Log     *slog.Logger
 	// OnProgress gets the latest counts of the range that starts at index first.
-	OnProgress func(jobID string, first int64, counts Counts)
+	OnProgress func(jobID string, first int64, counts tasks.Counts)
 	// OnStall hears of each step that fails, and how often it has been tried.
 	// It is tried again without end.
 	OnStall func(err error, tries int)
+
+	// OnFatal hears that Temporal will give this server no more tasks.
+	OnFatal func(error)
+
+	// records is nil where jobs cannot be cancelled.
+	records *records
 }
 
 // Server runs workflows and their activities.
 type Server struct {
-	config Config
-	worker worker.Worker
-	cancel context.CancelFunc
+	config  Config
+	metrics *metrics
+	worker  worker.Worker
+	cancel  context.CancelFunc
 	// running is read-locked by each activity, so that Stop can wait for them.
 	running sync.RWMutex
-
-	parts, rows, requeued prometheus.Counter
 }
 
 // Start begins to take Temporal's tasks.
 func Start(config Config) (*Server, error) {
-	counter := func(name, help string) prometheus.Counter {
-		return promauto.With(config.Metrics).NewCounter(prometheus.CounterOpts{Name: name, Help: help})
-	}
+	config.Lease = cmp.Or(config.Lease, schedule.DefaultLease)
 	ctx, cancel := context.WithCancel(context.Background())
-	// The default of one second takes a host that is busy with sandboxes for a deadlock.
-	options := worker.Options{BackgroundActivityContext: ctx, DeadlockDetectionTimeout: 10 * time.Second}
-	s := &Server{
-		config: config, cancel: cancel,
-		worker:   worker.New(config.Temporal, taskQueue, options),
-		parts:    counter("rollfarm_parts_total", "Parquet parts published."),
-		rows:     counter("rollfarm_rows_total", "Rows published in Parquet parts."),
-		requeued: counter("rollfarm_requeued_total", "Rollouts queued again because their work or result was lost."),
-	}
+	s := &Server{config: config, cancel: cancel, metrics: newMetrics(config.Metrics)}
+	s.worker = worker.New(config.Temporal, taskQueue, worker.Options{
+		BackgroundActivityContext: ctx, OnFatalError: config.OnFatal,
+		// The default of one second takes a host that is busy with sandboxes for a deadlock.
+		DeadlockDetectionTimeout: 10 * time.Second,
+		// Each open range is an activity, and a job whose range had none would wait behind the others.
+		MaxConcurrentActivityExecutionSize: 1 << 15,
+		MaxHeartbeatThrottleInterval:       config.Lease / 4,
+	})
 	s.worker.RegisterWorkflowWithOptions(jobWorkflow, workflow.RegisterOptions{Name: jobWorkflowName})
-	s.worker.RegisterActivityWithOptions(func(ctx context.Context, job Job, first int64) error {
-		return s.supervise(ctx, func() error { return s.dispatch(ctx, job, first) })
-	}, activity.RegisterOptions{Name: dispatchActivity})
 	s.worker.RegisterActivityWithOptions(func(ctx context.Context, job Job, first int64) error {
 		return s.supervise(ctx, func() error { return s.collect(ctx, job, first) })
 	}, activity.RegisterOptions{Name: collectActivity})
@@ -105,20 +124,24 @@ func Start(config Config) (*Server, error) {
 	return s, nil
 }
 
+// Schedule makes this server the one that hands out work, until ctx ends.
+func (s *Server) Schedule(ctx context.Context) (*schedule.Scheduler, error) {
+	return schedule.Start(ctx, schedule.Config{
+		Bus: s.config.Bus, Lease: s.config.Lease, GiveUp: s.giveUp, Log: s.config.Log, Metrics: s.metrics.scheduler,
+	})
+}
+
+// launch starts the job's workflow, or finds it running.
+func (s *Server) launch(ctx context.Context, job Job) (client.WorkflowRun, error) {
+	options := client.StartWorkflowOptions{ID: fmt.Sprintf("job-%s-%d", job.ID, job.Generation), TaskQueue: taskQueue}
+	return s.config.Temporal.ExecuteWorkflow(ctx, options, jobWorkflowName, cursor{Job: job, Heartbeat: s.config.Lease})
+}
+
 // Run starts the job's workflow, or joins it, and returns once the job is
 // sealed. The workflow carries on if ctx ends.
 func (s *Server) Run(ctx context.Context, job Job) error {
-	published, err := Survey(job)
-	if err != nil {
-		return err
-	}
-	start := cursor{Job: job, Next: job.Rollouts}
-	if unfinished := published.Unfinished(); len(unfinished) > 0 {
-		start.Next = unfinished[0]
-	}
 	for {
-		run, err := s.config.Temporal.ExecuteWorkflow(ctx,
-			client.StartWorkflowOptions{ID: "job-" + job.ID, TaskQueue: taskQueue}, jobWorkflowName, start)
+		run, err := s.launch(ctx, job)
 		if err == nil {
 			err = run.Get(ctx, nil)
 		}
@@ -141,6 +164,13 @@ func (s *Server) Stop() {
 	defer s.running.Unlock()
 }
 
+func (s *Server) standing(job Job) standing {
+	if s.config.records == nil {
+		return active
+	}
+	return s.config.records.standing(job)
+}
+
 // supervise runs an activity's body with heartbeats, and reports its failure.
 func (s *Server) supervise(ctx context.Context, body func() error) (err error) {
 	s.running.RLock()
@@ -150,7 +180,7 @@ func (s *Server) supervise(ctx context.Context, body func() error) (err error) {
 	}
 	done := make(chan struct{})
 	go func() {
-		beat := time.NewTicker(heartbeatTimeout / 10)
+		beat := time.NewTicker(activity.GetInfo(ctx).HeartbeatTimeout / 4)
 		defer beat.Stop()
 		for {
 			select {
@@ -166,9 +196,10 @@ func (s *Server) supervise(ctx context.Context, body func() error) (err error) {
 		if p := recover(); p != nil { // Temporal would retry it in silence
 			err = fmt.Errorf("internal error: %v", p)
 		}
-		// Losing a part's name to an earlier try is no stall: the rows are out.
-		if err != nil && ctx.Err() == nil && !errors.Is(err, fs.ErrExist) && s.config.OnStall != nil {
-			s.config.OnStall(err, int(activity.GetInfo(ctx).Attempt))
+		if isStall(ctx, err) {
+			if s.metrics.stalls.Inc(); s.config.OnStall != nil {
+				s.config.OnStall(err, int(activity.GetInfo(ctx).Attempt))
+			}
 		}
 	}()
 	return body()

@@ -1,65 +1,81 @@
 package orchestrator
 
 import (
-	"bufio"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
+	"io"
+	"iter"
+	"maps"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/rollfarm/rollfarm/datasets"
-	"github.com/rollfarm/rollfarm/internal/atomicfile"
+	"github.com/rollfarm/rollfarm/internal/store"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
 const (
-	// partPattern takes a range's first index, and the part's number in that range.
-	partPattern  = "part-%010d-%04d.parquet"
+	// A part's name has its range's first index, and then its number in that range.
+	rangePattern = "part-%010d-"
+	partPattern  = rangePattern + "%04d.parquet"
 	labelKey     = "rollfarm.part"
 	labelVersion = 1
 )
+
+// ErrPublish marks a failure to write a part. The rows are still in the log.
+var ErrPublish = errors.New("write results")
 
 // label is kept in a part's footer, so that resuming and sealing read no rows.
 type label struct {
 	Version int `json:"version"`
 	Identity
-	// Indexes are the part's rollouts, as runs from a first to a last.
+	// Generation is the one in which the rows were made.
+	Generation int64 `json:"generation,omitempty"`
+	// Indexes are the part's rollouts, in the order of its rows, as runs from a first to a last.
 	Indexes [][2]int64 `json:"indexes"`
 	Tally   Tally      `json:"tally"`
 }
 
-// listParts returns the numbers of the parts in dir, by range.
-func listParts(dir string) (map[int64][]int, error) {
-	entries, err := os.ReadDir(dir)
+func (l label) indexes() iter.Seq[int64] {
+	return func(yield func(int64) bool) {
+		for _, run := range l.Indexes {
+			for index := run[0]; index <= run[1]; index++ {
+				if !yield(index) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// listParts returns the numbers of the parts whose names start with prefix, by range.
+func listParts(ctx context.Context, results store.Store, prefix string) (map[int64][]int, error) {
+	entries, err := results.List(ctx, prefix)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("list the results in %s: %w", results, err)
 	}
 	parts := map[int64][]int{}
 	for _, entry := range entries {
 		var first int64
 		var n int
-		_, err := fmt.Sscanf(entry.Name(), "part-%d-%d.parquet", &first, &n)
-		if err == nil && entry.Name() == fmt.Sprintf(partPattern, first, n) {
+		_, err := fmt.Sscanf(entry.Name, "part-%d-%d.parquet", &first, &n)
+		if err == nil && entry.Name == partName(first, n) {
 			parts[first] = append(parts[first], n)
 		}
 	}
 	return parts, nil
 }
 
-func partPath(dir string, first int64, n int) string {
-	return filepath.Join(dir, fmt.Sprintf(partPattern, first, n))
-}
+func partName(first int64, n int) string { return fmt.Sprintf(partPattern, first, n) }
 
-// Identify says which job the parts in dir belong to, or nil if there are none.
-func Identify(dir string) (*Identity, error) {
-	parts, err := listParts(dir)
+func pathOf(results store.Store, name string) string { return results.Sub(name).String() }
+
+// Identify says which job the parts in results belong to, or nil if there are none.
+func Identify(ctx context.Context, results store.Store) (*Identity, error) {
+	parts, err := listParts(ctx, results, "part-")
 	for first, numbers := range parts {
-		l, err := readLabel(partPath(dir, first, numbers[0]))
+		l, err := readPart(ctx, results, partName(first, numbers[0]), nil)
 		if err != nil {
 			return nil, err
 		}
@@ -68,84 +84,90 @@ func Identify(dir string) (*Identity, error) {
 	return nil, err
 }
 
-func readLabel(path string) (label, error) {
-	var l label
-	metadata, err := datasets.PartMetadata(path)
+// readPart returns a part's label, and passes its rows to visit unless that is nil.
+func readPart(ctx context.Context, results store.Store, name string, visit func(index int64, row tasks.Result)) (l label, err error) {
+	path := pathOf(results, name)
+	f, err := results.Open(ctx, name)
+	if err != nil {
+		return l, fmt.Errorf("open %s: %w", path, err)
+	}
+	defer func() { _ = f.Close() }()
+	part, err := datasets.OpenPart(f, f.Size())
 	if err == nil {
-		err = json.Unmarshal([]byte(metadata[labelKey]), &l)
+		err = json.Unmarshal([]byte(part.Metadata(labelKey)), &l)
+	}
+	if err == nil && l.Version != labelVersion {
+		return l, fmt.Errorf("%s has format version %d and this rollfarm reads %d; use the rollfarm that wrote it", path, l.Version, labelVersion)
+	}
+	if err == nil && visit != nil {
+		next, stop := iter.Pull(l.indexes())
+		defer stop()
+		err = part.Each(func(row tasks.Result) bool {
+			index, labelled := next()
+			if labelled {
+				visit(index, row)
+			}
+			return labelled
+		})
 	}
 	if err != nil {
-		return l, fmt.Errorf("%s is not a readable part (%w); move it away, and its rollouts will be run again", path, err)
-	}
-	if l.Version != labelVersion {
-		return l, fmt.Errorf("%s has format version %d and this rollfarm reads %d; use the rollfarm that wrote it", path, l.Version, labelVersion)
+		return l, fmt.Errorf("%s is not a readable part (%w); if that lasts, move it away, and its rollouts will be run again", path, err)
 	}
 	return l, nil
 }
 
+// partOf returns what writes a part of the rows, which are by index.
+func partOf(identity Identity, generation int64, rows map[int64]tasks.Result) func(io.Writer) error {
+	return func(to io.Writer) error {
+		l := label{Version: labelVersion, Identity: identity, Generation: generation}
+		for _, index := range slices.Sorted(maps.Keys(rows)) {
+			if last := len(l.Indexes) - 1; last >= 0 && l.Indexes[last][1] == index-1 {
+				l.Indexes[last][1] = index
+			} else {
+				l.Indexes = append(l.Indexes, [2]int64{index, index})
+			}
+			l.Tally.add(rows[index])
+		}
+		text, err := json.Marshal(l)
+		if err != nil {
+			return err
+		}
+		w := datasets.NewPartWriter(to, map[string]string{labelKey: string(text)})
+		for index := range l.indexes() {
+			if err := w.Write(rows[index]); err != nil {
+				return err
+			}
+		}
+		return w.Close()
+	}
+}
+
 // writePart publishes the range's nth part, unless there is one. That fences
 // off a collector which was given up for dead: of two that write, one fails.
-func writePart(job Job, first int64, n int, rows []tasks.Result, indexes []int64) error {
-	l := label{Version: labelVersion, Identity: job.Identity, Indexes: runs(indexes)}
-	for _, row := range rows {
-		l.Tally.add(row)
-	}
-	if err := publishPart(partPath(job.Dir, first, n), l, rows); err != nil {
-		return fmt.Errorf("%w to %s: %w", ErrPublish, job.Dir, err)
+func writePart(ctx context.Context, results store.Store, job Job, first int64, n int, rows map[int64]tasks.Result) error {
+	if err := results.Create(ctx, partName(first, n), partOf(job.Identity, job.Generation, rows)); err != nil {
+		return fmt.Errorf("%w to %s: %w", ErrPublish, results, err)
 	}
 	return nil
 }
 
-func publishPart(path string, l label, rows []tasks.Result) error {
-	text, err := json.Marshal(l)
+// stripPart leaves only the scored rows in a part, so that the others' rollouts are missing again.
+// A part that is left empty stays, as its name must never be free for a late writer.
+func stripPart(ctx context.Context, results store.Store, name string) (label, error) {
+	scored := map[int64]tasks.Result{}
+	l, err := readPart(ctx, results, name, func(index int64, row tasks.Result) {
+		if row.Status == tasks.StatusScored && row.Reward != nil {
+			scored[index] = row
+		}
+	})
 	if err != nil {
-		return err
+		return l, err
 	}
-	f, err := os.CreateTemp(filepath.Dir(path), atomicfile.TempPrefix)
-	if err != nil {
-		return err
+	if int64(len(scored)) != l.Tally.Scored {
+		return l, fmt.Errorf("%s has %d scored rows where its footer says %d; move it away", pathOf(results, name), len(scored), l.Tally.Scored)
 	}
-	defer atomicfile.Discard(f)
-	buffer := bufio.NewWriterSize(f, 256<<10)
-	w := datasets.NewPartWriter(buffer, map[string]string{labelKey: string(text)})
-	for _, row := range rows {
-		if err := w.Write(row); err != nil {
-			return err
-		}
+	if err := results.Replace(ctx, name, partOf(l.Identity, l.Generation, scored)); err != nil {
+		return l, fmt.Errorf("%w to %s: %w", ErrPublish, results, err)
 	}
-	for _, step := range []func() error{
-		w.Close, buffer.Flush, func() error { return f.Chmod(0o644) }, f.Sync,
-		func() error { return renameNew(f.Name(), path) },
-	} {
-		if err := step(); err != nil {
-			return err
-		}
-	}
-	return atomicfile.Sync(filepath.Dir(path))
-}
-
-// renameNew gives a file a name that must be free, in the best way that the file system has.
-func renameNew(from, to string) error {
-	err := unix.Renameat2(unix.AT_FDCWD, from, unix.AT_FDCWD, to, unix.RENAME_NOREPLACE)
-	if err != nil && !errors.Is(err, fs.ErrExist) {
-		err = os.Link(from, to)
-	}
-	if err != nil && !errors.Is(err, fs.ErrExist) {
-		if _, statErr := os.Lstat(to); errors.Is(statErr, fs.ErrNotExist) {
-			err = os.Rename(from, to)
-		}
-	}
-	return err
-}
-
-func runs(indexes []int64) [][2]int64 {
-	var out [][2]int64
-	for _, index := range slices.Sorted(slices.Values(indexes)) {
-		if last := len(out) - 1; last >= 0 && out[last][1] == index-1 {
-			out[last][1] = index
-		} else {
-			out = append(out, [2]int64{index, index})
-		}
-	}
-	return out
+	return readPart(ctx, results, name, nil)
 }

@@ -1,16 +1,14 @@
 package orchestrator
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
-	"math"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/rollfarm/rollfarm/internal/atomicfile"
+	"github.com/rollfarm/rollfarm/internal/store"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
@@ -23,37 +21,9 @@ const (
 	keptErrorBytes = 1000
 )
 
-// Counts are the figures of some rows that a progress bar needs.
-type Counts struct {
-	Rows      int64   `json:"rows"`
-	Scored    int64   `json:"scored"`
-	Passed    int64   `json:"passed"`
-	RewardSum float64 `json:"reward_sum"`
-}
-
-// Merge adds other to c.
-func (c *Counts) Merge(other Counts) {
-	c.Rows += other.Rows
-	c.Scored += other.Scored
-	c.Passed += other.Passed
-	// JSON cannot hold the infinity that absurd rewards would add up to.
-	c.RewardSum = max(-math.MaxFloat64, min(math.MaxFloat64, c.RewardSum+other.RewardSum))
-}
-
-func (c *Counts) add(row tasks.Result) {
-	one := Counts{Rows: 1}
-	if row.Status == tasks.StatusScored && row.Reward != nil {
-		one.Scored, one.RewardSum = 1, *row.Reward
-	}
-	if row.Passed != nil && *row.Passed {
-		one.Passed = 1
-	}
-	c.Merge(one)
-}
-
 // Tally describes some rows in bounded space.
 type Tally struct {
-	Counts
+	tasks.Counts
 	Statuses map[string]int64 `json:"statuses"`
 	Verdicts map[string]int64 `json:"verdicts"`
 	Runtimes map[string]int64 `json:"runtimes"`
@@ -66,7 +36,7 @@ type Tally struct {
 }
 
 func (t *Tally) add(row tasks.Result) {
-	t.Counts.add(row)
+	t.Add(row)
 	increase(&t.Statuses, row.Status, 1)
 	increase(&t.Verdicts, row.Verdict, 1)
 	increase(&t.Runtimes, row.Runtime, 1)
@@ -99,11 +69,15 @@ func (t *Tally) merge(other Tally) {
 	}
 }
 
-func (t *Tally) note(message string) {
+func shorten(message string) string {
 	if len(message) > keptErrorBytes {
-		message = strings.ToValidUTF8(message[:keptErrorBytes-len("...")], "") + "..."
+		return strings.ToValidUTF8(message[:keptErrorBytes-len("...")], "") + "..."
 	}
-	if message != "" && len(t.Errors) < keptErrors && !slices.Contains(t.Errors, message) {
+	return message
+}
+
+func (t *Tally) note(message string) {
+	if message = shorten(message); message != "" && len(t.Errors) < keptErrors && !slices.Contains(t.Errors, message) {
 		t.Errors = append(t.Errors, message)
 	}
 }
@@ -124,15 +98,17 @@ type Summary struct {
 	Name     string `json:"name"`
 	Plan     string `json:"plan"`
 	Rollouts int64  `json:"rollouts"`
+	// Generation counts the job's retries.
+	Generation int64 `json:"generation"`
 	Tally
 	// MeanReward is over the scored rows, and nil if there are none.
 	MeanReward *float64  `json:"mean_reward"`
 	FinishedAt time.Time `json:"finished_at"`
 }
 
-func (p *Published) writeSummary() error {
+func (p *Published) writeSummary(ctx context.Context) (Summary, error) {
 	s := Summary{
-		Version: summaryVersion, JobID: p.job.ID, Name: p.job.Name, Plan: p.job.Plan, Rollouts: p.job.Rollouts,
+		Version: summaryVersion, JobID: p.job.ID, Name: p.job.Name, Plan: p.job.Plan, Rollouts: p.job.Rollouts, Generation: p.job.Generation,
 		Tally: Tally{Verdicts: map[string]int64{}, Runtimes: map[string]int64{}, Errors: []string{}}, FinishedAt: time.Now().UTC(),
 	}
 	s.merge(p.Tally)
@@ -141,19 +117,19 @@ func (p *Published) writeSummary() error {
 	}
 	data, err := json.MarshalIndent(s, "", "  ")
 	if err == nil {
-		err = atomicfile.WriteBytes(filepath.Join(p.job.Dir, SummaryFile), 0o644, append(data, '\n'))
+		err = p.results.Replace(ctx, SummaryFile, store.Bytes(append(data, '\n')))
 	}
 	if err != nil {
-		return fmt.Errorf("write the summary: %w", err)
+		return s, fmt.Errorf("write the summary: %w", err)
 	}
-	return nil
+	return s, nil
 }
 
-// ReadSummary reads the summary of the sealed job in dir.
-func ReadSummary(dir string) (Summary, error) {
+// ReadSummary reads the summary of the sealed job in results.
+func ReadSummary(ctx context.Context, results store.Store) (Summary, error) {
 	var s Summary
-	path := filepath.Join(dir, SummaryFile)
-	data, err := os.ReadFile(path)
+	path := pathOf(results, SummaryFile)
+	data, err := store.ReadAll(ctx, results, SummaryFile)
 	if err != nil {
 		return s, err
 	}

@@ -9,24 +9,24 @@ import (
 
 // Temporal stores these names in histories, so they never change.
 const (
-	taskQueue        = "rollfarm"
-	jobWorkflowName  = "rollfarm.job.v1"
-	dispatchActivity = "rollfarm.dispatch.v1"
-	collectActivity  = "rollfarm.collect.v1"
-	sealActivity     = "rollfarm.seal.v1"
+	taskQueue       = "rollfarm"
+	jobWorkflowName = "rollfarm.job.v1"
+	collectActivity = "rollfarm.collect.v1"
+	sealActivity    = "rollfarm.seal.v1"
 )
 
 const (
 	// window is how many of a job's ranges may be open at once.
 	window = 8
-	// rangesPerRun keeps a history to about 2,000 events.
-	rangesPerRun     = 128
-	heartbeatTimeout = 30 * time.Second
+	// rangesPerRun keeps a history to about 1,500 events.
+	rangesPerRun = 256
 )
 
 // cursor is all that one run of the workflow hands to the next.
 type cursor struct {
 	Job Job `json:"job"`
+	// Heartbeat is how long a silent server keeps a range.
+	Heartbeat time.Duration `json:"heartbeat"`
 	// Next is the first index that no run has opened.
 	Next int64 `json:"next"`
 	// Reopen lists ranges in which the seal found rows missing.
@@ -38,8 +38,8 @@ func jobWorkflow(ctx workflow.Context, c cursor) error {
 	ctx = workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
 		// A range takes as long as its rollouts do; heartbeats find dead servers.
 		StartToCloseTimeout: 365 * 24 * time.Hour,
-		HeartbeatTimeout:    heartbeatTimeout,
-		RetryPolicy:         &temporal.RetryPolicy{InitialInterval: 200 * time.Millisecond, MaximumInterval: 10 * time.Second},
+		HeartbeatTimeout:    c.Heartbeat,
+		RetryPolicy:         &temporal.RetryPolicy{InitialInterval: 200 * time.Millisecond, MaximumInterval: c.Heartbeat / 3},
 	})
 	ranges := c.Reopen
 	for c.Reopen = nil; c.Next < c.Job.Rollouts && len(ranges) < rangesPerRun; c.Next += c.Job.RangeSize {
@@ -57,15 +57,11 @@ func jobWorkflow(ctx workflow.Context, c cursor) error {
 	return workflow.NewContinueAsNewError(ctx, jobWorkflowName, c)
 }
 
-// runRanges dispatches one range at a time, which keeps the queue in the job's
-// order, and collects them side by side, so that a slow rollout holds up no other.
+// runRanges collects ranges side by side, so that a slow rollout holds up no other.
 func runRanges(ctx workflow.Context, job Job, ranges []int64) (err error) {
 	collecting := workflow.NewSelector(ctx)
 	open := 0
 	for i, first := range ranges {
-		if err := workflow.ExecuteActivity(ctx, dispatchActivity, job, first).Get(ctx, nil); err != nil {
-			return err
-		}
 		open++
 		collecting.AddFuture(workflow.ExecuteActivity(ctx, collectActivity, job, first), func(f workflow.Future) {
 			open--

@@ -124,8 +124,10 @@ type Rollout struct {
 	Index   int64 // dense within the job
 	ID      string
 	Attempt int64 // counts from 1; rises only after a farm fault
-	Sample  int64
-	Seed    int64
+	// Generation counts the job's retries.
+	Generation int64
+	Sample     int64
+	Seed       int64
 	// GraderSeed is the same for all of a task's rollouts, and cannot be worked
 	// out from anything that the agent sees.
 	GraderSeed int64

@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rollfarm/rollfarm/tasks"
@@ -37,6 +38,9 @@ type Admission struct {
 	now     func() time.Time
 	// turn is held by the first in line, whom left wakes.
 	turn, left chan struct{}
+	// queued counts the rollouts in admit, and refused says that the first has found no room.
+	queued  atomic.Int64
+	refused atomic.Bool
 
 	mu       sync.Mutex
 	sample   memory
@@ -68,14 +72,18 @@ func newAdmission(measure func() memory, now func() time.Time) *Admission {
 
 // admit waits for room. The caller calls leave with the rollout's peak, once its forks are gone.
 func (a *Admission) admit(ctx context.Context, snapshot string, limit int64) (leave func(peak int64), err error) {
+	a.queued.Add(1)
+	defer a.queued.Add(-1)
 	select {
 	case a.turn <- struct{}{}:
 		defer func() { <-a.turn }()
+		defer a.refused.Store(false)
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 	t := &ticket{snapshot: snapshot, limit: limit}
 	for !a.enter(t) {
+		a.refused.Store(true)
 		select {
 		case <-a.left:
 		case <-time.After(resample):
@@ -84,6 +92,14 @@ func (a *Admission) admit(ctx context.Context, snapshot string, limit int64) (le
 		}
 	}
 	return func(peak int64) { a.leave(t, peak) }, nil
+}
+
+// waiting counts the rollouts that wait for memory. A nil Admission has none.
+func (a *Admission) waiting() int {
+	if a == nil || !a.refused.Load() {
+		return 0
+	}
+	return int(a.queued.Load())
 }
 
 // enter admits t if it fits twice over: in what is free now, less what new forks

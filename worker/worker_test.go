@@ -2,6 +2,7 @@ package worker_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/rollfarm/rollfarm/internal/bus"
+	"github.com/rollfarm/rollfarm/orchestrator/schedule"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker"
 )
@@ -36,16 +38,19 @@ func (p onePlan) Rollout(_ context.Context, digest, jobID string, index int64) (
 	return tasks.Rollout{JobID: jobID, Index: index, ID: fmt.Sprint(index), Task: &tasks.Task{ID: "task"}}, nil
 }
 
-// queue is a real NATS server with a range of work in it.
+// queue is a real NATS server and a real scheduler, with a range of work.
 type queue struct {
 	t       *testing.T
 	bus     *bus.Bus
-	span    bus.Range
 	records <-chan bus.Record
+	// errors gets the reason of each rollout whose attempts run out.
+	errors chan string
+	plans  onePlan
+	drain  time.Duration
 }
 
 func newQueue(t *testing.T, rollouts int64, lease time.Duration) *queue {
-	q := &queue{t: t, span: bus.Range{Job: "job"}}
+	q := &queue{t: t, errors: make(chan string, rollouts), plans: "plan"}
 	s, err := server.NewServer(&server.Options{DontListen: true, NoSigs: true, JetStream: true, StoreDir: t.TempDir()})
 	q.must(err)
 	s.Start()
@@ -53,12 +58,20 @@ func newQueue(t *testing.T, rollouts int64, lease time.Duration) *queue {
 	conn, err := nats.Connect("", nats.InProcessServer(s))
 	q.must(err)
 	t.Cleanup(conn.Close)
-	q.bus, err = bus.Open(t.Context(), conn, bus.Config{Lease: lease})
+	q.bus, err = bus.Open(t.Context(), conn, bus.Config{})
 	q.must(err)
+	scheduler, err := schedule.Start(t.Context(), schedule.Config{
+		Bus: q.bus, Lease: lease, Backoff: 10 * time.Millisecond,
+		GiveUp: func(_ context.Context, _ bus.Work, _, reason string) { q.errors <- reason },
+	})
+	q.must(err)
+	t.Cleanup(scheduler.Wait)
+	demand := bus.Demand{Range: bus.Range{Job: "job"}, Plan: "plan", Size: rollouts}
 	for index := range rollouts {
-		q.must(q.bus.Enqueue(t.Context(), bus.Work{Range: q.span, Plan: "plan", Index: index, Attempt: 1, Due: time.Now()}))
+		demand.Missing.Add(index)
 	}
-	q.records, err = q.bus.Follow(t.Context(), q.span)
+	q.must(q.bus.Post(t.Context(), demand))
+	q.records, err = q.bus.Follow(t.Context(), demand.Range, 0)
 	q.must(err)
 	return q
 }
@@ -73,9 +86,9 @@ func (q *queue) must(err error) {
 func (q *queue) start(name string, slots int, run runnerFunc) (stop func()) {
 	ctx, cancel := context.WithCancel(q.t.Context())
 	done := make(chan struct{})
+	w := &worker.Worker{Offer: bus.Offer{Name: name, Slots: slots}, Link: q.bus.Link(rand.Text()), Plans: q.plans, Runner: run, Drain: q.drain}
 	go func() {
 		defer close(done)
-		w := &worker.Worker{Name: name, Slots: slots, Bus: q.bus, Plans: onePlan("plan"), Runner: run, Backoff: 10 * time.Millisecond}
 		if err := w.Run(ctx); err != nil {
 			q.t.Error(err)
 		}
@@ -108,7 +121,7 @@ func commitZero(_ context.Context, r tasks.Rollout, commit commitFunc) error {
 	return commitReward(r, 0, commit)
 }
 
-func TestWorkerTurnsThreeFaultsIntoAnErrorRow(t *testing.T) {
+func TestWorkerReportsEveryKindOfFault(t *testing.T) {
 	for reason, fault := range map[string]runnerFunc{
 		"no fork":          func(context.Context, tasks.Rollout, commitFunc) error { return errors.New("no fork") },
 		"context canceled": func(context.Context, tasks.Rollout, commitFunc) error { return context.Canceled },
@@ -125,41 +138,37 @@ func TestWorkerTurnsThreeFaultsIntoAnErrorRow(t *testing.T) {
 				}
 				return fault(ctx, r, commit)
 			})
-			row := q.next()
-			if runs.Load() != 3 || row.Status != tasks.StatusError || row.Reward != nil || row.RolloutID != "0" || !strings.Contains(row.Error, reason) {
-				t.Errorf("after %d runs: %+v", runs.Load(), row)
+			if given := <-q.errors; runs.Load() != 3 || !strings.Contains(given, reason) {
+				t.Errorf("after %d runs: %s", runs.Load(), given)
 			}
 		})
 	}
 }
 
 func TestWorkerKeepsAResultWhoseCleanUpFails(t *testing.T) {
-	q := newQueue(t, 2, 0)
+	q := newQueue(t, 1, 0)
 	stop := q.start("w", 1, func(ctx context.Context, r tasks.Rollout, commit commitFunc) error {
-		if r.Index == 0 {
-			return errors.Join(commitZero(ctx, r, commit), errors.New("destroy failed"))
-		}
-		return commitZero(ctx, r, commit)
+		return errors.Join(commitZero(ctx, r, commit), errors.New("destroy failed"))
 	})
 	if row := q.next(); row.Reward == nil || *row.Reward != 0 || row.Worker != "w" || row.QueueMS <= 0 {
 		t.Errorf("%+v", row)
 	}
-	// A second attempt would by now be in the queue, or in the log.
-	q.next()
 	stop()
-	q.must(q.bus.Enqueue(t.Context(), bus.Work{Range: q.span, Plan: "plan", Index: 9, Attempt: 2, Due: time.Now().Add(100 * time.Millisecond)}))
-	q.start("w", 1, commitZero)
-	for row := q.next(); row.RolloutID != "9"; row = q.next() {
-		if row.RolloutID == "0" {
-			t.Errorf("it ran again: %+v", row)
+	for { // with no worker, a job that had anything left to run would have a reason to wait
+		workers, err := schedule.Workers(t.Context(), q.bus)
+		if q.must(err); len(workers) == 0 {
+			break
 		}
+	}
+	if jobs, err := schedule.Jobs(t.Context(), q.bus, "job"); err != nil || jobs[0].Reason != "" {
+		t.Errorf("it is to run again: %+v (%v)", jobs, err)
 	}
 }
 
 func TestWorkerTakesOnlyForFreeSlotsAndKeepsItsLeases(t *testing.T) {
 	const lease = time.Second
-	q := newQueue(t, 6, lease)
-	started, release := make(chan struct{}, 6), make(chan struct{})
+	q := newQueue(t, 4, lease)
+	started, release := make(chan struct{}, 4), make(chan struct{})
 	q.start("slow", 2, func(ctx context.Context, r tasks.Rollout, commit commitFunc) error {
 		started <- struct{}{}
 		<-release
@@ -167,20 +176,42 @@ func TestWorkerTakesOnlyForFreeSlotsAndKeepsItsLeases(t *testing.T) {
 	})
 	<-started
 	<-started
-	// Left alone, this lease ends well after the slow worker's would have.
-	q.must(q.bus.Take(t.Context(), 1, func(d *bus.Delivery) { d.Release(2 * lease) }))
 	q.start("quick", 1, commitZero)
-	var order []string
-	for range 4 {
-		row := q.next()
-		order = append(order, row.Worker+row.RolloutID)
+	if a, b := q.next(), q.next(); a.Worker+a.RolloutID+b.Worker+b.RolloutID != "quick2quick3" {
+		t.Errorf("the rest went as %+v and %+v", a, b)
+	}
+	// This one's lease ends well after the slow worker's would have.
+	q.must(q.bus.Link("silent").Report(bus.Report{Beat: &bus.Beat{}}))
+	for _, want := range []int{3, 2} {
+		for workers := []schedule.WorkerStatus(nil); len(workers) != want; time.Sleep(10 * time.Millisecond) {
+			workers, _ = schedule.Workers(t.Context(), q.bus)
+		}
 	}
 	close(release)
-	if got := strings.Join(order, " "); got != "quick3 quick4 quick5 quick2" {
-		t.Errorf("results came as %s", got)
-	}
 	if a, b := q.next(), q.next(); a.Worker != "slow" || b.Worker != "slow" {
 		t.Errorf("the long rollouts went to %s and %s", a.Worker, b.Worker)
+	}
+}
+
+func TestWorkerDrains(t *testing.T) {
+	q := newQueue(t, 2, time.Hour)
+	q.drain = time.Hour
+	started, release := make(chan struct{}), make(chan struct{})
+	stop := q.start("draining", 1, func(ctx context.Context, r tasks.Rollout, commit commitFunc) error {
+		close(started)
+		<-release
+		return commitZero(ctx, r, commit)
+	})
+	<-started
+	go stop()
+	for workers := []schedule.WorkerStatus(nil); len(workers) == 0 || workers[0].State != schedule.WorkerDraining; {
+		workers, _ = schedule.Workers(t.Context(), q.bus)
+	}
+	close(release)
+	stop()
+	q.start("next", 1, commitZero)
+	if a, b := q.next(), q.next(); a.Worker != "draining" || b.Worker != "next" {
+		t.Errorf("the rollouts went to %s and %s", a.Worker, b.Worker)
 	}
 }
 
@@ -202,14 +233,11 @@ func TestWorkerHandsBackRolloutsWhenStopped(t *testing.T) {
 	}
 }
 
-func TestWorkerGivesUpOnAPlanItCannotRead(t *testing.T) {
+func TestWorkerOutlivesAPlanItCannotRead(t *testing.T) {
 	q := newQueue(t, 1, time.Hour)
-	w := &worker.Worker{Slots: 1, Bus: q.bus, Plans: onePlan("another"), Runner: runnerFunc(commitZero), Backoff: time.Millisecond}
-	if err := w.Run(t.Context()); !errors.Is(err, fs.ErrNotExist) {
-		t.Fatalf("Run returned %v", err)
-	}
-	q.start("able", 1, commitZero)
-	if row := q.next(); row.Worker != "able" || row.Attempt != 1 {
-		t.Errorf("%+v", row)
+	q.plans = "another"
+	q.start("w", 1, commitZero)
+	if reason := <-q.errors; !strings.Contains(reason, fs.ErrNotExist.Error()) {
+		t.Error(reason)
 	}
 }

@@ -14,8 +14,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rollfarm/rollfarm/internal/bus"
+	"github.com/rollfarm/rollfarm/internal/store"
 	"github.com/rollfarm/rollfarm/orchestrator"
 	"github.com/rollfarm/rollfarm/orchestrator/embedded"
+	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker"
 )
 
@@ -32,6 +34,7 @@ const (
 // localFarm is a whole farm in this process, for one job.
 type localFarm struct {
 	job     orchestrator.Job
+	results store.Store
 	dir     string // for the servers' files
 	runner  worker.RolloutRunner
 	plans   worker.PlanReader
@@ -50,11 +53,11 @@ func (f *localFarm) run(ctx context.Context) error {
 	if err := f.salvage(ctx); err != nil {
 		return err
 	}
-	published, err := orchestrator.Survey(f.job)
+	published, err := orchestrator.Survey(ctx, f.results, f.job)
 	if err != nil {
 		return err
 	}
-	if published.Rows > 0 {
+	if published.Rows > 0 && published.Rows < f.job.Rollouts {
 		f.display.notice(fmt.Sprintf("Resuming: %d of %d rollouts are done.", published.Rows, f.job.Rollouts))
 	}
 	nats, b, err := f.openBus(ctx)
@@ -71,8 +74,9 @@ func (f *localFarm) run(ctx context.Context) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	server, err := orchestrator.Start(orchestrator.Config{
-		Temporal: temporal.Client, Bus: b, Metrics: f.metrics,
-		OnProgress: func(_ string, first int64, counts orchestrator.Counts) { f.display.update(first, counts) },
+		Temporal: temporal.Client, Bus: b, Plans: f.plans, Metrics: f.metrics,
+		Results:    func(string) store.Store { return f.results },
+		OnProgress: func(_ string, first int64, counts tasks.Counts) { f.display.update(first, counts) },
 		OnStall: func(err error, tries int) {
 			if tries >= maxStalls {
 				fail(err)
@@ -82,11 +86,20 @@ func (f *localFarm) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	scheduler, err := server.Schedule(ctx)
+	if err != nil {
+		server.Stop()
+		return err
+	}
 	defer f.display.show(f.job.Rollouts, published.Ranges)()
 
 	name, _ := os.Hostname()
-	w := &worker.Worker{Name: name, Slots: f.slots, Bus: b, Plans: f.plans, Runner: f.runner, Metrics: f.metrics, OnFault: f.showFault}
+	w := &worker.Worker{
+		Offer: bus.Offer{Name: name, Slots: f.slots}, Link: b.Link("local"),
+		Plans: f.plans, Runner: f.runner, Metrics: f.metrics, OnFault: f.showFault,
+	}
 	var running sync.WaitGroup
+	running.Go(scheduler.Wait)
 	running.Go(func() { fail(w.Run(ctx)) })
 	running.Go(func() {
 		select {
@@ -107,7 +120,7 @@ func (f *localFarm) run(ctx context.Context) error {
 		// What this cannot publish stays in the log, for the next run to salvage.
 		flushing, cancel := context.WithTimeout(context.WithoutCancel(ctx), 20*time.Second)
 		defer cancel()
-		if flushErr := orchestrator.Flush(flushing, b, f.job); flushErr != nil {
+		if flushErr := orchestrator.Flush(flushing, b, f.results, f.job); flushErr != nil {
 			f.display.notice("warning: some results will be published when the job resumes: " + flushErr.Error())
 		}
 	}
@@ -136,7 +149,7 @@ func (f *localFarm) salvage(ctx context.Context) error {
 	}
 	nats, b, err := f.openBus(ctx)
 	if err == nil {
-		err = orchestrator.Flush(ctx, b, f.job)
+		err = orchestrator.Flush(ctx, b, f.results, f.job)
 		nats.Close()
 	}
 	if err != nil {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -15,13 +16,14 @@ import (
 
 	"github.com/rollfarm/rollfarm/datasets"
 	"github.com/rollfarm/rollfarm/internal/atomicfile"
+	"github.com/rollfarm/rollfarm/internal/store"
 	"github.com/rollfarm/rollfarm/orchestrator"
 )
 
 // Readers of a Parquet folder skip names that start with an underscore.
 const (
 	stateName   = "_rollfarm"
-	jobFile     = "_job.yaml"
+	jobFile     = orchestrator.JobFile
 	metricsFile = "_metrics.prom"
 
 	claimVersion = 1
@@ -31,12 +33,14 @@ const (
 type outClaim struct {
 	Version int `json:"version"`
 	orchestrator.Identity
-	// JobPath is where the job file lay, for rescore.
+	Generation int64 `json:"generation,omitempty"`
+	// JobPath is where the job file lay, for rescore and retry.
 	JobPath string `json:"job_path,omitempty"`
 }
 
 // outDir is the folder named by --out, locked for one job.
 type outDir struct {
+	path      string
 	job       orchestrator.Job
 	published *orchestrator.Published
 	jobPath   string
@@ -50,12 +54,12 @@ type outDir struct {
 }
 
 // openOutDir locks the folder and checks that the job may use it. It changes nothing inside.
-func openOutDir(name string, compiled datasets.Compiled) (*outDir, error) {
+func openOutDir(ctx context.Context, name string, compiled datasets.Compiled) (*outDir, error) {
 	path, err := filepath.Abs(name)
 	if err != nil {
 		return nil, err
 	}
-	o := &outDir{job: orchestrator.Job{Name: compiled.Manifest.Name, Rollouts: compiled.Manifest.Rollouts, Dir: path}}
+	o := &outDir{job: orchestrator.Job{Name: compiled.Manifest.Name, Rollouts: compiled.Manifest.Rollouts}, path: path}
 	for p := path; isMissing(p); p = filepath.Dir(p) {
 		o.made = append(o.made, p)
 	}
@@ -71,15 +75,16 @@ func openOutDir(name string, compiled datasets.Compiled) (*outDir, error) {
 		return nil, usagef("another rollfarm is running in %s; wait for it, or choose another --out", name)
 	}
 	if err == nil {
-		err = o.identify(name, compiled)
+		err = o.identify(ctx, name, compiled)
 	}
 	if err == nil {
-		o.published, err = orchestrator.Survey(o.job)
+		o.published, err = orchestrator.Survey(ctx, o.results(), o.job)
 	}
 	if err != nil {
 		o.close()
 		return nil, usageError{err}
 	}
+	o.job.Generation = max(o.job.Generation, o.published.Generation)
 	return o, nil
 }
 
@@ -95,7 +100,7 @@ func lockFolder(f *os.File) error {
 }
 
 // identify settles the job's identity: the parts', or else the claim's, or else a new one.
-func (o *outDir) identify(name string, compiled datasets.Compiled) error {
+func (o *outDir) identify(ctx context.Context, name string, compiled datasets.Compiled) error {
 	var claim outClaim
 	if data, err := os.ReadFile(o.claimPath()); errors.Is(err, fs.ErrPermission) {
 		return err
@@ -105,7 +110,7 @@ func (o *outDir) identify(name string, compiled datasets.Compiled) error {
 	if claim.Version > claimVersion {
 		return fmt.Errorf("%s was written by a newer rollfarm; use that one, or choose another --out", name)
 	}
-	owner, err := orchestrator.Identify(o.job.Dir)
+	owner, err := orchestrator.Identify(ctx, o.results())
 	if err != nil {
 		return err
 	}
@@ -117,14 +122,14 @@ func (o *outDir) identify(name string, compiled datasets.Compiled) error {
 			return fmt.Errorf("%s belongs to a different job: the job file, or a file that it names, has changed (the old one is %s). Choose another --out, or undo the change to resume",
 				name, filepath.Join(name, jobFile))
 		}
-		o.job.Identity, o.claimed = *owner, true
+		o.job.Identity, o.job.Generation, o.claimed = *owner, claim.Generation, true
 		return nil
 	}
-	entries, err := os.ReadDir(o.job.Dir)
+	entries, err := os.ReadDir(o.path)
 	if err != nil {
 		return err
 	}
-	source, _ := os.ReadFile(filepath.Join(o.job.Dir, jobFile))
+	source, _ := os.ReadFile(filepath.Join(o.path, jobFile))
 	sameJob := bytes.Equal(source, compiled.Source) // a run of ours that lost its state before its first row
 	for _, entry := range entries {
 		n := entry.Name()
@@ -139,15 +144,17 @@ func (o *outDir) identify(name string, compiled datasets.Compiled) error {
 	return nil
 }
 
-func (o *outDir) stateDir() string   { return filepath.Join(o.job.Dir, stateName) }
+func (o *outDir) results() store.Store { return store.Dir(o.path) }
+
+func (o *outDir) stateDir() string   { return filepath.Join(o.path, stateName) }
 func (o *outDir) claimPath() string  { return filepath.Join(o.stateDir(), "job.json") }
 func (o *outDir) hostDir() string    { return filepath.Join(o.stateDir(), "host") }
 func (o *outDir) serversDir() string { return filepath.Join(o.stateDir(), "servers") }
 
 // sealed reports whether the job has all its rows and its summary.
-func (o *outDir) sealed() bool {
-	summary, err := orchestrator.ReadSummary(o.job.Dir)
-	return err == nil && summary.JobID == o.job.ID && len(o.published.Unfinished()) == 0
+func (o *outDir) sealed(ctx context.Context) bool {
+	summary, err := orchestrator.ReadSummary(ctx, o.results())
+	return err == nil && summary.JobID == o.job.ID && summary.Generation >= o.job.Generation && len(o.published.Unfinished()) == 0
 }
 
 // prepare makes the state folder. Until claim, close takes it away again.
@@ -168,34 +175,34 @@ func (o *outDir) prepare() error {
 // claim gives the folder to the job, and clears away what a killed run left.
 func (o *outDir) claim(source []byte) error {
 	jobPath, _ := filepath.Abs(o.jobPath) // without it, rescore asks
-	data, err := json.Marshal(outClaim{Version: claimVersion, Identity: o.job.Identity, JobPath: jobPath})
+	data, err := json.Marshal(outClaim{Version: claimVersion, Identity: o.job.Identity, Generation: o.job.Generation, JobPath: jobPath})
 	if err == nil {
 		err = atomicfile.WriteBytes(o.claimPath(), 0o600, data)
 	}
-	if path := filepath.Join(o.job.Dir, jobFile); err == nil && isMissing(path) {
+	if path := filepath.Join(o.path, jobFile); err == nil && isMissing(path) {
 		err = atomicfile.WriteBytes(path, 0o644, source)
 	}
 	if err != nil {
 		return fmt.Errorf("record the job in its folder: %w", err)
 	}
 	o.claimed = true
-	if err := os.RemoveAll(filepath.Join(o.job.Dir, orchestrator.SummaryFile)); err != nil {
+	if err := os.RemoveAll(filepath.Join(o.path, orchestrator.SummaryFile)); err != nil {
 		return err
 	}
-	return errors.Join(removeUnfinished(o.job.Dir), removeUnfinished(o.stateDir()))
+	return errors.Join(removeUnfinished(o.path), removeUnfinished(o.stateDir()))
 }
 
 // recordedJobPath returns where the job file of the results in dir lay, or "".
 func recordedJobPath(dir string) string {
 	var claim outClaim
-	data, _ := os.ReadFile((&outDir{job: orchestrator.Job{Dir: dir}}).claimPath())
+	data, _ := os.ReadFile((&outDir{path: dir}).claimPath())
 	_ = json.Unmarshal(data, &claim)
 	return claim.JobPath
 }
 
 // tidy drops what a sealed job no longer needs.
 func (o *outDir) tidy() error {
-	err := removeUnfinished(o.job.Dir)
+	err := removeUnfinished(o.path)
 	if err == nil && !isMissing(o.serversDir()) {
 		err = os.RemoveAll(o.serversDir())
 	}

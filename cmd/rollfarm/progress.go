@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/rollfarm/rollfarm/orchestrator"
+	"github.com/rollfarm/rollfarm/tasks"
 )
 
 const eraseLine = "\r\x1b[K"
@@ -25,7 +25,7 @@ type progress struct {
 
 	mu      sync.Mutex
 	total   int64
-	ranges  map[int64]orchestrator.Counts // nil while no bar is shown
+	ranges  map[int64]tasks.Counts // nil while no bar is shown
 	resumed int64
 	began   time.Time
 }
@@ -53,7 +53,7 @@ func (p *progress) notice(text string) {
 	_, _ = io.WriteString(p.out, text)
 }
 
-func (p *progress) update(first int64, counts orchestrator.Counts) {
+func (p *progress) update(first int64, counts tasks.Counts) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.ranges != nil {
@@ -62,7 +62,7 @@ func (p *progress) update(first int64, counts orchestrator.Counts) {
 }
 
 // show draws progress, starting from the given counts, until stop is called.
-func (p *progress) show(total int64, ranges map[int64]orchestrator.Counts) (stop func()) {
+func (p *progress) show(total int64, ranges map[int64]tasks.Counts) (stop func()) {
 	p.mu.Lock()
 	p.total, p.ranges, p.began = total, maps.Clone(ranges), time.Now()
 	p.resumed = p.counts().Rows
@@ -108,14 +108,14 @@ func (p *progress) draw(last bool) {
 	_, _ = io.WriteString(p.out, text)
 }
 
-func (p *progress) counts() (sum orchestrator.Counts) {
+func (p *progress) counts() (sum tasks.Counts) {
 	for _, counts := range p.ranges {
 		sum.Merge(counts)
 	}
 	return sum
 }
 
-func (p *progress) line(c orchestrator.Counts) string {
+func (p *progress) line(c tasks.Counts) string {
 	line := fmt.Sprintf("%d/%d rollouts, %d passed", c.Rows, p.total, c.Passed)
 	if c.Rows > c.Scored {
 		line += fmt.Sprintf(", %d errored", c.Rows-c.Scored)

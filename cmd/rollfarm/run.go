@@ -48,6 +48,7 @@ type runCommand struct {
 	out         string
 	concurrency int
 	json        bool
+	retry       bool
 	metrics     string
 	host        hostFlags
 	open        executorOpener
@@ -86,6 +87,7 @@ func (r *runCommand) register(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&r.out, "out", "", "write the results to `DIR` (required)")
 	cmd.Flags().IntVar(&r.concurrency, "concurrency", 0, "run up to `N` rollouts at once, as memory allows (default: 3 per core, or 64 for an agent with endpoints)")
 	cmd.Flags().BoolVar(&r.json, "json", false, "print the summary as JSON")
+	cmd.Flags().BoolVar(&r.retry, "retry", false, "if the job has finished, run again the rollouts that were not scored")
 	cmd.Flags().StringVar(&r.metrics, "metrics", "", "serve Prometheus metrics at `HOST:PORT` while the job runs")
 	r.host.register(cmd)
 }
@@ -111,7 +113,7 @@ func (r *runCommand) run(ctx context.Context, jobPath string, stdout, stderr io.
 		}
 		compiled = withAgent(compiled, tasks.AgentNop)
 	}
-	out, err := openOutDir(r.out, owner)
+	out, err := openOutDir(ctx, r.out, owner)
 	if err != nil {
 		return err
 	}
@@ -119,7 +121,11 @@ func (r *runCommand) run(ctx context.Context, jobPath string, stdout, stderr io.
 	defer out.close()
 
 	var took time.Duration
-	if out.sealed() {
+	if r.retry && out.sealed(ctx) && out.published.Scored < out.job.Rollouts {
+		out.job.Generation++
+		display.notice(fmt.Sprintf("Running again the %d rollouts that were not scored.", out.job.Rollouts-out.published.Scored))
+	}
+	if out.sealed(ctx) {
 		display.notice("This job has already finished.")
 	} else {
 		if err := r.finish(ctx, dir, compiled, out, display); err != nil {
@@ -130,7 +136,7 @@ func (r *runCommand) run(ctx context.Context, jobPath string, stdout, stderr io.
 	if err := out.tidy(); err != nil {
 		display.notice("warning: " + err.Error())
 	}
-	summary, err := orchestrator.ReadSummary(out.job.Dir)
+	summary, err := orchestrator.ReadSummary(ctx, out.results())
 	if err != nil {
 		return err
 	}
@@ -169,7 +175,7 @@ func (r *runCommand) finish(ctx context.Context, dir home.Dir, compiled datasets
 		host.concurrency = r.concurrency
 	}
 	farm := &localFarm{
-		job: out.job, dir: out.serversDir(), display: display, metrics: metrics.registry,
+		job: out.job, results: out.results(), dir: out.serversDir(), display: display, metrics: metrics.registry,
 		runner: host.runner, plans: plan.NewReader(dir.Blobs()),
 		slots: int(max(1, min(int64(host.concurrency), out.job.Rollouts))),
 	}
@@ -177,14 +183,14 @@ func (r *runCommand) finish(ctx context.Context, dir home.Dir, compiled datasets
 		farm.runner, farm.plans = r.again.Runner(host.runner), r.again
 	}
 	err = farm.run(ctx)
-	if saveErr := metrics.save(filepath.Join(out.job.Dir, metricsFile)); saveErr != nil && err == nil {
+	if saveErr := metrics.save(filepath.Join(out.path, metricsFile)); saveErr != nil && err == nil {
 		display.notice("warning: " + saveErr.Error())
 	}
 	if err == nil {
 		return nil
 	}
 	saved := ""
-	if published, err := orchestrator.Survey(out.job); err == nil {
+	if published, err := orchestrator.Survey(context.WithoutCancel(ctx), out.results(), out.job); err == nil {
 		saved = fmt.Sprintf("%d of %d rollouts are saved in %s. ", published.Rows, out.job.Rollouts, r.out)
 	}
 	if ctx.Err() != nil {

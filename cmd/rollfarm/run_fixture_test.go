@@ -137,7 +137,7 @@ func (p *project) must(err error) {
 func (p *project) useRanges(size int64) {
 	compiled, err := datasets.Compile(p.t.Context(), p.job, blob.Dir(p.t.TempDir()))
 	p.must(err)
-	out, err := openOutDir(p.out, compiled)
+	out, err := openOutDir(p.t.Context(), p.out, compiled)
 	p.must(err)
 	defer out.close()
 	out.job.RangeSize = size

@@ -129,7 +129,7 @@ func TestRunPublishesAndServesMetricsWhileItRuns(t *testing.T) {
 func TestProgressKeepsNoticesAboveTheBar(t *testing.T) {
 	var screen bytes.Buffer
 	p := &progress{out: &screen, width: func() int { return 60 }}
-	stop := p.show(10, map[int64]orchestrator.Counts{0: {Rows: 5, Scored: 4, Passed: 1}})
+	stop := p.show(10, map[int64]tasks.Counts{0: {Rows: 5, Scored: 4, Passed: 1}})
 	p.notice("building\x07")
 	stop()
 	p.notice("after")

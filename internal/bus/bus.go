@@ -1,10 +1,12 @@
-// Package bus is the only place where orchestrators and workers meet: a work
-// queue and a results log, both on NATS JetStream.
+// Package bus is the only place where servers and workers meet, all on NATS: a
+// work queue of ranges, a results log, small tables of state, and each worker's
+// own subjects. A server uses a Bus; a worker has only a Link.
 package bus
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -16,70 +18,77 @@ import (
 const (
 	workStream    = "ROLLFARM_V1_WORK"
 	resultsStream = "ROLLFARM_V1_RESULTS"
-	workPrefix    = "rollfarm.v1.work."
-	resultPrefix  = "rollfarm.v1.result."
-	chunkPrefix   = "rollfarm.v1.chunk."
-	workersName   = "workers"
+	stateStream   = "ROLLFARM_V1_STATE"
+
+	workPrefix   = "rollfarm.v1.work."
+	resultPrefix = "rollfarm.v1.result."
+	chunkPrefix  = "rollfarm.v1.chunk."
+	statePrefix  = "rollfarm.v1.state."
+	// A worker's id follows these two.
+	toPrefix   = "rollfarm.v1.to."
+	fromPrefix = "rollfarm.v1.from."
+	askPrefix  = "rollfarm.v1.ask."
 )
+
+// callTimeout bounds a call whose request or answer went down with a NATS server.
+const callTimeout = 10 * time.Second
 
 // Config tunes a Bus. The zero value is ready for use.
 type Config struct {
-	// Lease is how long a silent worker keeps a rollout; zero means 30 seconds.
-	Lease time.Duration
+	// Replicas is how many NATS servers keep each stream; zero means one.
+	Replicas int
 }
 
 // Bus is safe for concurrent use.
 type Bus struct {
-	js      jetstream.JetStream
-	work    jetstream.Stream
-	results jetstream.Stream
-	workers jetstream.Consumer
-	lease   time.Duration
+	committer
+	conn                 *nats.Conn
+	work, results, state jetstream.Stream
 }
 
 // Range names a run of a job's rollouts by its first index. Each range has its
-// own subjects, so it can be followed, counted and trimmed on its own.
+// own subjects, so it can be followed and trimmed on its own.
 type Range struct {
 	// Job is the job's id: letters, digits, '-' and '_'.
-	Job   string `json:"job"`
-	First int64  `json:"first"`
+	Job string `json:"job"`
+	// Generation rises with each retry of the job, so that no earlier result counts for it.
+	Generation int64 `json:"generation,omitempty"`
+	First      int64 `json:"first"`
 }
 
-func (r Range) subject(prefix string) string {
-	return fmt.Sprintf("%s%s.%d", prefix, r.Job, r.First)
-}
+func (r Range) key() string { return fmt.Sprintf("%s.%d.%d", r.Job, r.Generation, r.First) }
 
 // Open makes the streams if they are missing. The caller still owns conn.
 func Open(ctx context.Context, conn *nats.Conn, config Config) (*Bus, error) {
-	js, err := jetstream.New(conn, jetstream.WithPublishAsyncTimeout(30*time.Second), jetstream.WithDefaultTimeout(30*time.Second))
+	c, err := newCommitter(conn)
 	if err != nil {
 		return nil, err
 	}
-	b := &Bus{js: js, lease: cmp.Or(config.Lease, 30*time.Second)}
-	b.results, err = js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
-		Name: resultsStream, Subjects: []string{resultPrefix + ">", chunkPrefix + ">"},
-	})
-	if err != nil {
-		return nil, fmt.Errorf("open the results log: %w", err)
-	}
-	b.work, err = js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
-		Name: workStream, Subjects: []string{workPrefix + ">"}, Retention: jetstream.WorkQueuePolicy,
-	})
-	if err == nil {
-		// Workers bound what they take by their slots, so the server need not.
-		b.workers, err = b.work.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
-			Durable: workersName, AckPolicy: jetstream.AckExplicitPolicy, AckWait: b.lease,
-			MaxAckPending: -1, MaxWaiting: 1 << 16,
-		})
-	}
-	if err != nil {
-		return nil, fmt.Errorf("open the work queue: %w", err)
+	b := &Bus{committer: c, conn: conn}
+	for stream, wanted := range map[*jetstream.Stream]jetstream.StreamConfig{
+		// Each open range has a consumer, and the default allows 1,000.
+		&b.results: {Name: resultsStream, Subjects: []string{resultPrefix + ">", chunkPrefix + ">"}, MaxConsumers: 1 << 16},
+		&b.work:    {Name: workStream, Subjects: []string{workPrefix + ">"}, MaxMsgsPerSubject: 1},
+		&b.state:   {Name: stateStream, Subjects: []string{statePrefix + ">"}, MaxMsgsPerSubject: 1},
+	} {
+		wanted.Replicas = cmp.Or(config.Replicas, 1)
+		*stream, err = b.js.Stream(ctx, wanted.Name)
+		// Never fewer copies than the stream has, whatever one server was told.
+		if errors.Is(err, jetstream.ErrStreamNotFound) || err == nil && (*stream).CachedInfo().Config.Replicas < wanted.Replicas {
+			*stream, err = b.js.CreateOrUpdateStream(ctx, wanted)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("open the NATS stream %s: %w", wanted.Name, err)
+		}
 	}
 	return b, nil
 }
 
-// count returns the number of messages on each subject that matches filter.
-func (b *Bus) count(ctx context.Context, name, filter string) (map[string]uint64, error) {
+// Connected reports whether NATS can be reached at present.
+func (b *Bus) Connected() bool { return b.conn.IsConnected() }
+
+// subjects lists a stream's subjects that match filter and have messages.
+func (b *Bus) subjects(ctx context.Context, name, filter string) (map[string]uint64, error) {
 	// Info writes to its handle, so the shared ones cannot be used.
 	stream, err := b.js.Stream(ctx, name)
 	if err != nil {
@@ -90,4 +99,50 @@ func (b *Bus) count(ctx context.Context, name, filter string) (map[string]uint64
 		return nil, err
 	}
 	return info.State.Subjects, nil
+}
+
+// each visits the messages that match subject and come after a sequence, in order.
+func each(ctx context.Context, stream jetstream.Stream, subject string, after uint64, visit func(*jetstream.RawStreamMsg) error) error {
+	for {
+		msg, err := stream.GetMsg(ctx, after+1, jetstream.WithGetMsgSubject(subject))
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("read from NATS: %w", err)
+		}
+		if err := visit(msg); err != nil {
+			return err
+		}
+		after = msg.Sequence
+	}
+}
+
+// follow visits the messages that match subject and come after a sequence, old and new, until ctx ends.
+func follow(ctx context.Context, stream jetstream.Stream, subject string, after uint64, visit func(*jetstream.RawStreamMsg)) error {
+	config := jetstream.OrderedConsumerConfig{FilterSubjects: []string{subject}, InactiveThreshold: 30 * time.Second}
+	if after > 0 {
+		config.DeliverPolicy, config.OptStartSeq = jetstream.DeliverByStartSequencePolicy, after+1
+	}
+	consumer, err := stream.OrderedConsumer(ctx, config)
+	if err != nil {
+		return fmt.Errorf("follow a NATS stream: %w", err)
+	}
+	following, err := consumer.Consume(func(msg jetstream.Msg) {
+		if meta, err := msg.Metadata(); err == nil {
+			visit(&jetstream.RawStreamMsg{Subject: msg.Subject(), Sequence: meta.Sequence.Stream, Header: msg.Headers(), Data: msg.Data()})
+		}
+		// The consumer lives on one NATS server, whose death only missed heartbeats reveal.
+	}, jetstream.PullMaxBytes(8*chunkSize), jetstream.PullHeartbeat(2*time.Second))
+	if err != nil {
+		return fmt.Errorf("follow a NATS stream: %w", err)
+	}
+	context.AfterFunc(ctx, following.Stop)
+	return nil
+}
+
+func purge(ctx context.Context, stream jetstream.Stream, subject string, options ...jetstream.StreamPurgeOpt) error {
+	if err := stream.Purge(ctx, append(options, jetstream.WithPurgeSubject(subject))...); err != nil {
+		return fmt.Errorf("trim a NATS stream: %w", err)
+	}
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"iter"
 	"strconv"
 	"strings"
 
@@ -34,37 +35,52 @@ type Record struct {
 	tail   []byte
 }
 
-func newRecord(r Range, sequence uint64, header nats.Header, data []byte) Record {
-	index, err := strconv.ParseInt(header.Get(indexHeader), 10, 64)
+func newRecord(r Range, msg *jetstream.RawStreamMsg) Record {
+	index, err := strconv.ParseInt(msg.Header.Get(indexHeader), 10, 64)
 	if err != nil {
 		index = -1
 	}
-	record := Record{Sequence: sequence, Index: index, tail: data}
-	if id := header.Get(chunksHeader); id != "" {
-		record.chunks = r.subject(chunkPrefix) + "." + id
+	record := Record{Sequence: msg.Sequence, Index: index, tail: msg.Data}
+	if id := msg.Header.Get(chunksHeader); id != "" {
+		record.chunks = chunkPrefix + r.key() + "." + id
 	}
 	return record
 }
 
-// Commit returns once result is in the log. A large result goes in chunks,
-// with its record last, so that no reader meets half of one.
-func (b *Bus) Commit(ctx context.Context, w Work, result tasks.Result) error {
+// Stub returns what Trim needs of a record, which is little.
+func (r Record) Stub() Record {
+	r.tail = nil
+	return r
+}
+
+// committer adds to the results log, which is all that a worker may do with JetStream.
+type committer struct{ js jetstream.JetStream }
+
+func newCommitter(conn *nats.Conn) (committer, error) {
+	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(callTimeout))
+	return committer{js}, err
+}
+
+// Commit returns once the result of the range's rollout at index is in the log. A large
+// result goes in chunks, with its record last, so that no reader meets half of one.
+func (c committer) Commit(ctx context.Context, r Range, index int64, result tasks.Result) error {
 	data, err := encode(result)
 	if err != nil {
 		return err
 	}
-	msg := nats.NewMsg(w.Range.subject(resultPrefix))
-	msg.Header.Set(indexHeader, strconv.FormatInt(w.Index, 10))
+	msg := nats.NewMsg(resultPrefix + r.key())
+	msg.Header.Set(indexHeader, strconv.FormatInt(index, 10))
 	if len(data) > chunkSize {
 		id := rand.Text()
 		msg.Header.Set(chunksHeader, id)
 		for ; len(data) > chunkSize && err == nil; data = data[chunkSize:] {
-			_, err = b.js.Publish(ctx, w.Range.subject(chunkPrefix)+"."+id, data[:chunkSize])
+			// The id keeps a chunk that is sent twice from being stored twice.
+			_, err = c.js.Publish(ctx, chunkPrefix+r.key()+"."+id, data[:chunkSize], jetstream.WithMsgID(id+strconv.Itoa(len(data))))
 		}
 	}
 	if err == nil {
 		msg.Data = data
-		_, err = b.js.PublishMsg(ctx, msg)
+		_, err = c.js.PublishMsg(ctx, msg)
 	}
 	if err != nil {
 		return fmt.Errorf("add to the results log: %w", err)
@@ -78,7 +94,7 @@ func (b *Bus) Load(ctx context.Context, record Record) (tasks.Result, int, error
 		return decode(record.tail)
 	}
 	var data []byte
-	err := b.each(ctx, record.chunks, func(msg *jetstream.RawStreamMsg) error {
+	err := each(ctx, b.results, record.chunks, 0, func(msg *jetstream.RawStreamMsg) error {
 		data = append(data, msg.Data...)
 		return nil
 	})
@@ -88,94 +104,66 @@ func (b *Bus) Load(ctx context.Context, record Record) (tasks.Result, int, error
 	return decode(append(data, record.tail...))
 }
 
-// Read visits the records that the range has now, in order.
-func (b *Bus) Read(ctx context.Context, r Range, visit func(Record) error) error {
-	return b.each(ctx, r.subject(resultPrefix), func(msg *jetstream.RawStreamMsg) error {
-		return visit(newRecord(r, msg.Sequence, msg.Header, msg.Data))
-	})
+// Read visits the records that the range has now after a sequence, in order.
+func (b *Bus) Read(ctx context.Context, r Range, after uint64, visit func(Record) error) error {
+	return each(ctx, b.results, resultPrefix+r.key(), after, func(msg *jetstream.RawStreamMsg) error { return visit(newRecord(r, msg)) })
 }
 
-func (b *Bus) each(ctx context.Context, subject string, visit func(*jetstream.RawStreamMsg) error) error {
-	for next := uint64(1); ; {
-		msg, err := b.results.GetMsg(ctx, next, jetstream.WithGetMsgSubject(subject))
-		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			return nil
-		} else if err != nil {
-			return fmt.Errorf("read the results log: %w", err)
-		}
-		if err := visit(msg); err != nil {
-			return err
-		}
-		next = msg.Sequence + 1
-	}
-}
-
-// Follow sends the range's records in order, old and new, until ctx ends.
-func (b *Bus) Follow(ctx context.Context, r Range) (<-chan Record, error) {
-	consumer, err := b.results.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{
-		FilterSubjects: []string{r.subject(resultPrefix)},
-	})
-	if err != nil {
-		return nil, fmt.Errorf("follow the results log: %w", err)
-	}
+// Follow sends the range's records after a sequence in order, old and new, until ctx ends.
+func (b *Bus) Follow(ctx context.Context, r Range, after uint64) (<-chan Record, error) {
 	records := make(chan Record, 16)
-	following, err := consumer.Consume(func(msg jetstream.Msg) {
-		if meta, err := msg.Metadata(); err == nil {
-			select {
-			case records <- newRecord(r, meta.Sequence.Stream, msg.Headers(), msg.Data()):
-			case <-ctx.Done():
-			}
+	return records, follow(ctx, b.results, resultPrefix+r.key(), after, func(msg *jetstream.RawStreamMsg) {
+		select {
+		case records <- newRecord(r, msg):
+		case <-ctx.Done():
 		}
-	}, jetstream.PullMaxBytes(8*chunkSize))
-	if err != nil {
-		return nil, fmt.Errorf("follow the results log: %w", err)
-	}
-	context.AfterFunc(ctx, following.Stop)
-	return records, nil
+	})
 }
 
-// Logged lists the job's ranges that have records.
+// Logged lists the ranges that have records: a job's, or every job's if job is "*".
 func (b *Bus) Logged(ctx context.Context, job string) ([]Range, error) {
-	prefix := resultPrefix + job + "."
-	counts, err := b.count(ctx, resultsStream, prefix+"*")
+	return b.ranges(ctx, resultsStream, resultPrefix, job)
+}
+
+func (b *Bus) ranges(ctx context.Context, stream, prefix, job string) ([]Range, error) {
+	subjects, err := b.subjects(ctx, stream, prefix+job+".*.*")
 	if err != nil {
-		return nil, fmt.Errorf("inspect the results log: %w", err)
+		return nil, fmt.Errorf("inspect %s: %w", stream, err)
 	}
 	var ranges []Range
-	for subject := range counts {
-		if first, err := strconv.ParseInt(strings.TrimPrefix(subject, prefix), 10, 64); err == nil {
-			ranges = append(ranges, Range{Job: job, First: first})
+	for subject := range subjects {
+		var r Range
+		if _, err := fmt.Sscan(strings.ReplaceAll(strings.TrimPrefix(subject, prefix), ".", " "), &r.Job, &r.Generation, &r.First); err == nil {
+			ranges = append(ranges, r)
 		}
 	}
 	return ranges, nil
 }
 
 // Trim drops records, and all of the range's records before them.
-func (b *Bus) Trim(ctx context.Context, r Range, records []Record) error {
+func (b *Bus) Trim(ctx context.Context, r Range, records iter.Seq[Record]) error {
 	var last uint64
-	for _, record := range records {
+	var errs []error
+	for record := range records {
 		last = max(last, record.Sequence)
-		if record.chunks != "" {
-			if err := b.purge(ctx, record.chunks); err != nil {
-				return err
-			}
-		}
 	}
 	if last == 0 {
 		return nil
 	}
-	return b.purge(ctx, r.subject(resultPrefix), jetstream.WithPurgeSequence(last+1))
-}
-
-// Forget drops what is left of a job in the log: late duplicates, and the
-// chunks of writers that died.
-func (b *Bus) Forget(ctx context.Context, job string) error {
-	return errors.Join(b.purge(ctx, resultPrefix+job+".>"), b.purge(ctx, chunkPrefix+job+".>"))
-}
-
-func (b *Bus) purge(ctx context.Context, subject string, options ...jetstream.StreamPurgeOpt) error {
-	if err := b.results.Purge(ctx, append(options, jetstream.WithPurgeSubject(subject))...); err != nil {
-		return fmt.Errorf("trim the results log: %w", err)
+	if err := purge(ctx, b.results, resultPrefix+r.key(), jetstream.WithPurgeSequence(last+1)); err != nil {
+		return err
 	}
-	return nil
+	for record := range records {
+		if record.chunks != "" {
+			errs = append(errs, purge(ctx, b.results, record.chunks))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Forget drops what is left of one generation of a job: its demands, late
+// duplicates, and the chunks of writers that died.
+func (b *Bus) Forget(ctx context.Context, job string, generation int64) error {
+	all := fmt.Sprintf("%s.%d.>", job, generation)
+	return errors.Join(purge(ctx, b.work, workPrefix+all), purge(ctx, b.results, resultPrefix+all), purge(ctx, b.results, chunkPrefix+all))
 }

@@ -2,6 +2,8 @@ package plan
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -103,6 +105,41 @@ func (r *Reader) FirstRollouts(ctx context.Context, digest string) (map[string]i
 		}
 	}
 	return first, nil
+}
+
+// EachEnvironment visits each index, of count from first, at which the environment changes.
+// Equal keys mean equal environments, in any plan.
+func (r *Reader) EachEnvironment(ctx context.Context, digest string, first, count int64, visit func(index int64, key string)) error {
+	m, err := r.Manifest(ctx, digest)
+	if err != nil {
+		return err
+	}
+	last := ""
+	for i, c := range m.Chunks {
+		if c.First >= first+count || i+1 < len(m.Chunks) && m.Chunks[i+1].First <= first {
+			continue
+		}
+		chunk, err := r.chunk(ctx, c)
+		if err != nil {
+			return err
+		}
+		task := -1
+		for _, row := range chunk.Rows {
+			if row.Task == task || row.Task < 0 || row.Task >= len(chunk.Tasks) || row.First+row.Count <= first || row.First >= first+count {
+				continue
+			}
+			task = row.Task
+			environment, err := json.Marshal(chunk.Tasks[task].Environment)
+			if err != nil {
+				return err
+			}
+			if sum := sha256.Sum256(environment); string(sum[:]) != last {
+				last = string(sum[:])
+				visit(max(first, row.First), hex.EncodeToString(sum[:8]))
+			}
+		}
+	}
+	return nil
 }
 
 func (r *Reader) chunk(ctx context.Context, c Chunk) (*chunkBody, error) {

@@ -1,0 +1,102 @@
+package schedule
+
+import (
+	"slices"
+	"time"
+
+	"github.com/rollfarm/rollfarm/internal/bus"
+)
+
+// maxWarm bounds the environments that a host is taken to hold.
+const maxWarm = 64
+
+// host is a worker, as the scheduler sees it.
+type host struct {
+	id       string
+	offer    bus.Offer
+	room     int
+	warm     []string
+	draining bool
+	joined   time.Time
+	heard    time.Time
+	leases   map[bus.Ref]*lease
+	health
+}
+
+type lease struct {
+	job  *job
+	span *span
+	// unseen counts the beats in a row that did not list it.
+	unseen int
+}
+
+func (h *host) isolates(terms bus.Terms) bool {
+	return slices.ContainsFunc(h.offer.Runtimes, func(r bus.Runtime) bool { return r.Isolation.Satisfies(terms.Isolation) })
+}
+
+// suits reports whether the host has what a job needs.
+func (h *host) suits(terms bus.Terms) bool {
+	return (terms.Isolation == "" || h.isolates(terms)) &&
+		!slices.ContainsFunc(terms.Secrets, func(name string) bool { return !slices.Contains(h.offer.Secrets, name) })
+}
+
+func (h *host) able(j *job) bool { return !h.draining && h.suits(j.terms) }
+
+// use notes that the host is about to hold an environment's snapshot.
+func (h *host) use(environment string) {
+	if environment != "" && !slices.Contains(h.warm, environment) {
+		h.warm = slices.Insert(h.warm[:min(len(h.warm), maxWarm-1)], 0, environment)
+	}
+}
+
+func (b *board) join(id string, offer bus.Offer) *host {
+	h := &host{id: id, offer: offer, joined: b.now, leases: map[bus.Ref]*lease{}}
+	b.hosts[id] = h
+	for _, j := range b.jobs {
+		if h.able(j) {
+			j.able++
+		}
+	}
+	b.log.Info("worker joined", "worker", offer.Name, "slots", offer.Slots)
+	return h
+}
+
+// drop removes a host, and passes each of its rollouts to takeBack.
+func (b *board) drop(h *host, takeBack func(*host, bus.Ref)) {
+	for ref := range h.leases {
+		takeBack(h, ref)
+	}
+	h.draining = true
+	delete(b.hosts, h.id)
+	delete(b.hungry, h)
+	b.recount()
+}
+
+func (b *board) recount() {
+	for _, j := range b.jobs {
+		b.countAble(j)
+	}
+}
+
+func (b *board) countAble(j *job) {
+	j.able = 0
+	for _, h := range b.hosts {
+		if h.able(j) {
+			j.able++
+		}
+	}
+}
+
+// weigh settles whether a host is hungry, and reports it.
+func (b *board) weigh(h *host) bool {
+	hungry := !h.draining && len(h.leases) < h.room
+	if h.aside() { // one rollout now and then shows whether it has been mended
+		hungry = hungry && len(h.leases) == 0 && !b.now.Before(h.probeAt)
+	}
+	if hungry {
+		b.hungry[h] = struct{}{}
+	} else {
+		delete(b.hungry, h)
+	}
+	return hungry
+}
