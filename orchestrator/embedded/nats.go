@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"strings"
@@ -10,36 +11,56 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// NATS is a server with JetStream on disk and no listener.
+// NATS is a server with no listener.
 type NATS struct {
-	// Conn reaches the server through a pipe in memory.
+	// Conn has all rights, and reaches the server through a pipe in memory.
 	Conn *nats.Conn
 
 	server *server.Server
+	passes *passes
 	failed failure
 }
 
 // StartNATS serves the streams that are kept in dir. They survive a killed
-// process, but the newest messages may not survive a loss of power.
+// process, but the last two seconds may not survive a loss of power.
 func StartNATS(dir string) (*NATS, error) {
-	s, err := server.NewServer(&server.Options{
-		DontListen: true, NoSigs: true, JetStream: true, StoreDir: dir,
+	n, err := startNATS(&server.Options{
+		JetStream: true, StoreDir: dir, SyncInterval: 2 * time.Second,
 		// The default is a share of the space free at the start, which would
 		// refuse writes on a disk that has room again.
 		JetStreamMaxStore: 1 << 60, JetStreamMaxMemory: 1 << 30,
-		WriteDeadline: time.Minute,
 	})
 	if err != nil {
-		return nil, fmt.Errorf("start NATS: %w", err)
+		return nil, fmt.Errorf("start NATS in %s: %w", dir, err)
 	}
-	n := &NATS{server: s, failed: newFailure()}
+	return n, nil
+}
+
+// StartEdge starts a server that stores nothing, for workers' tunnels to end in when the streams are in a cluster.
+func StartEdge() (*NATS, error) {
+	n, err := startNATS(&server.Options{})
+	if err != nil {
+		return nil, fmt.Errorf("start NATS for workers: %w", err)
+	}
+	return n, nil
+}
+
+func startNATS(options *server.Options) (*NATS, error) {
+	passes := &passes{own: rand.Text()}
+	options.DontListen, options.NoSigs, options.WriteDeadline = true, true, time.Minute
+	options.CustomClientAuthentication, options.AuthTimeout = passes, time.Minute.Seconds()
+	s, err := server.NewServer(options)
+	if err != nil {
+		return nil, err
+	}
+	n := &NATS{server: s, passes: passes, failed: newFailure()}
 	s.SetLogger(natsLogger{n.failed}, false, false)
 	s.Start()
 	select {
 	case err = <-n.failed:
 	default:
 		if s.ReadyForConnections(time.Minute) {
-			n.Conn, err = nats.Connect("", nats.InProcessServer(s), nats.Timeout(time.Minute), nats.MaxReconnects(-1),
+			n.Conn, err = nats.Connect("", nats.InProcessServer(s), nats.Token(passes.own), nats.Timeout(time.Minute), nats.MaxReconnects(-1),
 				nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 		} else {
 			err = errors.New("it did not become ready")
@@ -47,7 +68,7 @@ func StartNATS(dir string) (*NATS, error) {
 	}
 	if err != nil {
 		n.Close()
-		return nil, fmt.Errorf("start NATS in %s: %w", dir, err)
+		return nil, err
 	}
 	return n, nil
 }
