@@ -41,15 +41,21 @@ func (l *life) needsSandbox() bool {
 
 // begin gathers all that a rollout will need, so that it never waits while it holds a sandbox.
 func (l *life) begin(ctx context.Context, r *Runner) (err error) {
+	snapshots := r.Snapshots
+	if pool, ok := snapshots.(*SnapshotPool); ok && pool.manyJobs {
+		if snapshots, err = l.settleIn(ctx, r, pool); err != nil {
+			return err
+		}
+	}
 	environment := l.rollout.Task.Environment
-	l.plain, err = l.acquire(ctx, r.Snapshots, environment)
+	l.plain, err = l.acquire(ctx, snapshots, environment)
 	if environment.Harness = l.rollout.Agent.Image; err == nil && environment.Harness != nil {
-		l.equipped, err = l.acquire(ctx, r.Snapshots, environment)
+		l.equipped, err = l.acquire(ctx, snapshots, environment)
 	}
 	l.separate = map[*tasks.Environment]sandbox.Snapshot{}
 	for _, t := range l.turns {
 		if own := t.task.Score.Environment; own != nil && err == nil {
-			l.separate[own], err = l.acquire(ctx, r.Snapshots, *own)
+			l.separate[own], err = l.acquire(ctx, snapshots, *own)
 		}
 	}
 	if err == nil && r.Admission != nil {

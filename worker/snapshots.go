@@ -14,94 +14,161 @@ import (
 	"github.com/rollfarm/rollfarm/worker/sandbox"
 )
 
-// idleSnapshots stay open between rollouts; the rest are left to the disk cache.
-const idleSnapshots = 8
+const (
+	// idleSnapshots stay open between rollouts; the rest are left to the disk cache.
+	idleSnapshots = 8
+	// maxRemembered bounds the failed builds, and each snapshot's jobs, that a pool knows of.
+	maxRemembered = 4096
+)
 
 // buildsAtOnce leaves a job of hundreds of environments room to run its rollouts.
 var buildsAtOnce = min(max(runtime.NumCPU()/2, 3), 8)
 
 // SnapshotPool builds each environment's snapshot when it is first needed, once.
 type SnapshotPool struct {
-	runtime sandbox.Runtime
-	images  *image.Store
+	runtimes []OfferedRuntime
+	// manyJobs is set on a worker of a farm.
+	manyJobs bool
+	images   *image.Store
 	// Builds belong to the pool, not to whichever rollout asked first.
 	ctx    context.Context
 	cancel context.CancelFunc
 	builds sync.WaitGroup
 	turns  chan struct{}
 
-	mu      sync.Mutex
-	entries map[string]*pooled
-	idle    []*pooled // least recently used first
+	mu sync.Mutex
+	// entries has several for an environment when jobs differ on what its tags mean.
+	entries map[poolKey][]*pooled
+	// idle and failed have the least recently used first.
+	idle, failed []*pooled
+}
+
+type poolKey struct {
+	runtime     int
+	environment string
 }
 
 type pooled struct {
-	key      string
+	key poolKey
+	// jobs are those that it is known to be right for.
+	jobs  map[image.Job]bool
+	users int
+
 	built    chan struct{}
 	snapshot sandbox.Snapshot
+	origins  image.Origins
 	err      error
-	users    int
 }
 
-// NewSnapshotPool returns an empty pool.
+func (e *pooled) ready() bool {
+	select {
+	case <-e.built:
+		return true
+	default:
+		return false
+	}
+}
+
+// NewSnapshotPool returns an empty pool, for one job.
 func NewSnapshotPool(runtime sandbox.Runtime, images *image.Store) *SnapshotPool {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &SnapshotPool{
-		runtime: runtime, images: images, ctx: ctx, cancel: cancel,
-		turns: make(chan struct{}, buildsAtOnce), entries: map[string]*pooled{},
+		runtimes: []OfferedRuntime{{Runtime: runtime}}, images: images, ctx: ctx, cancel: cancel,
+		turns: make(chan struct{}, buildsAtOnce), entries: map[poolKey][]*pooled{},
 	}
 }
 
 // Acquire implements Snapshots. A *sandbox.BuildError is remembered; after any
 // other failure the next call tries again.
 func (p *SnapshotPool) Acquire(ctx context.Context, env tasks.Environment) (sandbox.Snapshot, func(), error) {
+	return p.acquire(ctx, image.Job{}, 0, env)
+}
+
+// acquire takes over another job's snapshot where it can, but never its failure.
+func (p *SnapshotPool) acquire(ctx context.Context, job image.Job, runtime int, env tasks.Environment) (sandbox.Snapshot, func(), error) {
 	env.Network, env.Isolation = tasks.Network{}, "" // no part of a snapshot
-	key := cache.Digest(env)
+	key := poolKey{runtime, cache.Digest(env)}
+	for unsuited := []*pooled(nil); ctx.Err() == nil; {
+		entry, ours, warm := p.enter(key, job, env, unsuited)
+		select {
+		case <-entry.built:
+			if entry.err == nil && (ours || p.adopt(ctx, job, entry)) {
+				p.images.Meter.Count(cache.KindSnapshot, warm)
+				return entry.snapshot, sync.OnceFunc(func() { p.release(entry) }), nil
+			}
+			if ours {
+				p.release(entry)
+				return nil, nil, entry.err
+			}
+		case <-ctx.Done():
+		}
+		p.release(entry)
+		unsuited = append(unsuited, entry)
+	}
+	return nil, nil, ctx.Err()
+}
+
+// enter holds the job's own entry, or else one that may suit it, or else a new one.
+func (p *SnapshotPool) enter(key poolKey, job image.Job, env tasks.Environment, unsuited []*pooled) (entry *pooled, ours, warm bool) {
 	p.mu.Lock()
-	entry := p.entries[key]
+	defer p.mu.Unlock()
+	for _, e := range p.entries[key] {
+		if e.jobs[job] {
+			entry = e
+			break
+		} else if (!e.ready() || e.err == nil) && !slices.Contains(unsuited, e) {
+			entry = e
+		}
+	}
 	if entry == nil {
-		entry = &pooled{key: key, built: make(chan struct{}), users: 1}
-		p.entries[key] = entry
+		fresh := &pooled{key: key, jobs: map[image.Job]bool{job: true}, built: make(chan struct{}), users: 1}
+		entry, p.entries[key] = fresh, append(p.entries[key], fresh)
 		p.builds.Go(func() {
-			entry.snapshot, entry.err = p.build(env)
-			close(entry.built)
-			p.release(entry)
+			fresh.err = p.build(fresh, job, env)
+			close(fresh.built)
+			p.release(fresh)
 		})
 	}
 	entry.users++
-	p.idle = slices.DeleteFunc(p.idle, func(idle *pooled) bool { return idle == entry })
-	p.mu.Unlock()
+	p.idle, p.failed = without(p.idle, entry), without(p.failed, entry)
+	return entry, entry.jobs[job], entry.ready()
+}
 
-	var err error
-	select {
-	case <-entry.built:
-		err = entry.err
-	case <-ctx.Done():
-		err = ctx.Err()
+func (p *SnapshotPool) adopt(ctx context.Context, job image.Job, entry *pooled) bool {
+	if !p.images.Suits(ctx, job, entry.origins) {
+		return false
 	}
-	if err != nil {
-		p.release(entry)
-		return nil, nil, err
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(entry.jobs) >= maxRemembered {
+		clear(entry.jobs)
 	}
-	return entry.snapshot, sync.OnceFunc(func() { p.release(entry) }), nil
+	entry.jobs[job] = true
+	return true
+}
+
+func without(entries []*pooled, entry *pooled) []*pooled {
+	return slices.DeleteFunc(entries, func(e *pooled) bool { return e == entry })
 }
 
 func (p *SnapshotPool) release(entry *pooled) {
 	var surplus *pooled
 	p.mu.Lock()
-	entry.users--
-	select {
-	case <-entry.built:
-		if entry.err == nil && entry.users == 0 {
-			p.idle = append(p.idle, entry)
-		} else if entry.err != nil && !errors.As(entry.err, new(*sandbox.BuildError)) && p.entries[entry.key] == entry {
-			delete(p.entries, entry.key)
+	switch entry.users--; {
+	case !entry.ready():
+	case entry.err != nil && !errors.As(entry.err, new(*sandbox.BuildError)):
+		p.forget(entry)
+	case entry.users > 0:
+	case entry.err != nil:
+		if p.failed = append(p.failed, entry); len(p.failed) > maxRemembered {
+			p.forget(p.failed[0])
+			p.failed = p.failed[1:]
 		}
 	default:
-	}
-	if len(p.idle) > idleSnapshots {
-		surplus, p.idle = p.idle[0], p.idle[1:]
-		delete(p.entries, surplus.key)
+		if p.idle = append(p.idle, entry); len(p.idle) > idleSnapshots {
+			surplus, p.idle = p.idle[0], p.idle[1:]
+			p.forget(surplus)
+		}
 	}
 	p.mu.Unlock()
 	if surplus != nil {
@@ -109,19 +176,30 @@ func (p *SnapshotPool) release(entry *pooled) {
 	}
 }
 
-func (p *SnapshotPool) build(env tasks.Environment) (sandbox.Snapshot, error) {
+func (p *SnapshotPool) forget(entry *pooled) {
+	if rest := without(p.entries[entry.key], entry); len(rest) > 0 {
+		p.entries[entry.key] = rest
+	} else {
+		delete(p.entries, entry.key)
+	}
+}
+
+func (p *SnapshotPool) build(entry *pooled, job image.Job, env tasks.Environment) error {
 	select {
 	case p.turns <- struct{}{}:
 		defer func() { <-p.turns }()
 	case <-p.ctx.Done():
-		return nil, p.ctx.Err()
+		return p.ctx.Err()
 	}
-	root, err := p.images.Prepare(p.ctx, env, p.runtime)
+	runtime := p.runtimes[entry.key.runtime].Runtime
+	root, err := p.images.PrepareFor(p.ctx, job, env, runtime)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer func() { _ = root.Close() }()
-	return p.runtime.Snapshot(p.ctx, Spec(root, env))
+	entry.origins = root.Origins
+	entry.snapshot, err = runtime.Snapshot(p.ctx, Spec(root, env))
+	return err
 }
 
 // Spec describes the snapshot of env on its image.
@@ -140,11 +218,13 @@ func (p *SnapshotPool) Close() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var err error
-	for _, entry := range p.entries {
-		if entry.err == nil {
-			err = errors.Join(err, entry.snapshot.Close())
+	for _, entries := range p.entries {
+		for _, entry := range entries {
+			if entry.err == nil {
+				err = errors.Join(err, entry.snapshot.Close())
+			}
 		}
 	}
-	p.entries, p.idle = nil, nil
+	p.entries, p.idle, p.failed = nil, nil, nil
 	return err
 }

@@ -17,11 +17,13 @@ import (
 	"github.com/rollfarm/rollfarm/internal/cache"
 	"github.com/rollfarm/rollfarm/internal/home"
 	machine "github.com/rollfarm/rollfarm/worker/host"
+	"github.com/rollfarm/rollfarm/worker/uplink"
 )
 
 type gcReport struct {
-	Cache cache.Usage `json:"cache"`
-	Blobs cache.Usage `json:"blobs"`
+	Cache   cache.Usage `json:"cache"`
+	Blobs   cache.Usage `json:"blobs"`
+	Fetched cache.Usage `json:"fetched"`
 }
 
 func newGCCommand() *cobra.Command {
@@ -48,10 +50,11 @@ func newGCCommand() *cobra.Command {
 				return err
 			}
 			var report gcReport
-			var cacheErr, blobErr error
+			var cacheErr, blobErr, fetchedErr error
 			report.Cache, cacheErr = evict(m, keep)
 			report.Blobs, blobErr = clearBlobs(dir, blobAge)
-			return errors.Join(cacheErr, blobErr, m.Close(), report.print(cmd.OutOrStdout(), asJSON))
+			report.Fetched, fetchedErr = uplink.Trim(fetchedDir(dir), fetchedBudget(dir, keep), 0)
+			return errors.Join(cacheErr, blobErr, fetchedErr, m.Close(), report.print(cmd.OutOrStdout(), asJSON))
 		},
 	}
 	cmd.Flags().Var(&keep, "keep", "keep `SIZE` of the most recently used (default: "+defaultBudgetHelp+")")
@@ -144,6 +147,6 @@ func (r gcReport) print(w io.Writer, asJSON bool) error {
 		}
 		return text
 	}
-	_, err := fmt.Fprintf(w, "images and snapshots  %s\njob files             %s\n", line(r.Cache), line(r.Blobs))
+	_, err := fmt.Fprintf(w, "images and snapshots  %s\njob files             %s\nfetched from a farm   %s\n", line(r.Cache), line(r.Blobs), line(r.Fetched))
 	return err
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -12,6 +13,7 @@ import (
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker"
 	machine "github.com/rollfarm/rollfarm/worker/host"
+	"github.com/rollfarm/rollfarm/worker/image"
 	"github.com/rollfarm/rollfarm/worker/kernel"
 	"github.com/rollfarm/rollfarm/worker/sandbox/runtimes"
 )
@@ -25,7 +27,14 @@ type hostFlags struct {
 	network        networkFlags
 }
 
+// register is for a command that runs its user's own job. Call it once RunE is set.
 func (f *hostFlags) register(cmd *cobra.Command) {
+	f.registerForWorker(cmd)
+	cmd.Flags().BoolVar(&f.network.distrustJob, "distrust-job", false, "require --allow-private even for private addresses that the job file names")
+	holdBlobsDuring(cmd)
+}
+
+func (f *hostFlags) registerForWorker(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.runtime, "runtime", runtimes.Auto, "`NAME` of the sandbox runtime: auto, firecracker, qemu, gvisor or namespace")
 	cmd.Flags().BoolVar(&f.allowEmulation, "allow-emulation", false, "let emulated QEMU count as a microVM where KVM does not work")
 	registerKernelFlags(cmd, &f.kernel)
@@ -59,9 +68,10 @@ func openHost(ctx context.Context, dir home.Dir, flags hostFlags, compiled datas
 	if err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
-	images, err := flags.images.open(m, dir, stateDir, chosen, buildNetwork(gateway))
-	if err != nil {
-		return nil, errors.Join(err, m.Close())
+	flags.images.keepUnderBudget(m)
+	images := &image.Store{Host: m, Blobs: dir.Blobs(), Network: buildNetwork(gateway)}
+	if stateDir != "" {
+		images.PinDir = filepath.Join(stateDir, "pins")
 	}
 	h := &host{machine: m, snapshots: worker.NewSnapshotPool(chosen, images), concurrency: worker.DefaultSlots(compiled.Manifest.Agent)}
 	h.runner = &worker.Runner{Snapshots: h.snapshots, Blobs: dir.Blobs(), TempDir: m.RunDir, Egress: gateway, Admission: worker.NewAdmission()}

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -12,10 +11,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/rollfarm/rollfarm/internal/blob"
 	"github.com/rollfarm/rollfarm/internal/home"
 	machine "github.com/rollfarm/rollfarm/worker/host"
-	"github.com/rollfarm/rollfarm/worker/image"
-	"github.com/rollfarm/rollfarm/worker/sandbox"
 )
 
 const defaultBudgetHelp = "half of the room that its disk has for it, and at most 100GiB"
@@ -23,10 +21,12 @@ const defaultBudgetHelp = "half of the room that its disk has for it, and at mos
 // imageFlags say how this machine keeps images and snapshots.
 type imageFlags struct{ cacheSize sizeFlag }
 
-// register also keeps gc away from the blobs while the command runs, from before it compiles
-// its job. Call it once RunE is set.
 func (f *imageFlags) register(cmd *cobra.Command) {
 	cmd.Flags().Var(&f.cacheSize, "cache-size", "keep the cache of images and snapshots under `SIZE` (default: "+defaultBudgetHelp+")")
+}
+
+// holdBlobsDuring keeps gc away from the blobs while the command runs, from before it compiles its job.
+func holdBlobsDuring(cmd *cobra.Command) {
 	run := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if dir, err := home.Open(); err == nil { // the command explains a home that does not work
@@ -38,19 +38,25 @@ func (f *imageFlags) register(cmd *cobra.Command) {
 	}
 }
 
-// open returns the job's store of images, and keeps the host's cache under the budget.
-func (f *imageFlags) open(m *machine.Host, dir home.Dir, stateDir string, runtime sandbox.Runtime, network image.Network) (*image.Store, error) {
+// keepUnderBudget trims the host's cache after each build.
+func (f *imageFlags) keepUnderBudget(m *machine.Host) {
 	var warned sync.Once
 	m.Cache.Built = func() {
 		if _, err := evict(m, f.cacheSize); err != nil {
 			warned.Do(func() { m.Notice("warning: trim the cache: " + err.Error()) })
 		}
 	}
-	store := &image.Store{Host: m, Blobs: dir.Blobs(), Runtime: runtime, Network: network}
-	if stateDir != "" {
-		store.PinDir = filepath.Join(stateDir, "pins")
+}
+
+// fetchedDir holds what workers fetched from a farm. It is apart from the blobs, which a run cannot fetch again.
+func fetchedDir(dir home.Dir) blob.Dir { return blob.Dir(dir.Path("fetched")) }
+
+// fetchedBudget is a tenth of the cache's, and comes on top of it.
+func fetchedBudget(dir home.Dir, cacheSize sizeFlag) int64 {
+	if cacheSize.given {
+		return cacheSize.bytes / 10
 	}
-	return store, nil
+	return defaultBudget(string(dir), 0) / 10
 }
 
 // defaultBudget leaves room for sandboxes' own files, on a disk that others share.

@@ -24,7 +24,6 @@ type networkFlags struct {
 func (f *networkFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringArrayVar(&f.allowPrivate, "allow-private", nil, "permit a private `HOST|CIDR[:PORT]` to builds, and to jobs that allow it (repeatable)")
 	cmd.Flags().StringArrayVar(&f.secrets, "secret", nil, "`NAME=HOST[:PORT]` lets endpoints at HOST use the key in the environment variable NAME (repeatable)")
-	cmd.Flags().BoolVar(&f.distrustJob, "distrust-job", false, "require --allow-private even for private addresses that the job file names")
 }
 
 // Lower case is left out of what an error may quote, since it could be a key given by mistake.

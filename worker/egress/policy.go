@@ -1,6 +1,8 @@
 package egress
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -122,6 +124,24 @@ func (p *Policy) Check(endpoints map[string]tasks.Endpoint) error {
 	}
 	return nil
 }
+
+// Check says why the policy refuses one of the endpoints: for its secret, or for its address.
+// One that merely cannot be reached at present is not refused.
+func (g *Gateway) Check(ctx context.Context, endpoints map[string]tasks.Endpoint) error {
+	for _, name := range slices.Sorted(maps.Keys(endpoints)) {
+		t, err := g.policy.target(name, endpoints[name])
+		if err != nil {
+			return err
+		}
+		if _, err := g.route(ctx, t.url.Scheme, t.destination, g.policy.trustEndpoints); errors.As(err, new(refusal)) {
+			return fmt.Errorf("the endpoint %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// SecretNames lists the secrets that the policy holds.
+func (p *Policy) SecretNames() []string { return slices.Sorted(maps.Keys(p.secrets)) }
 
 // target is an endpoint that the policy accepts.
 type target struct {

@@ -31,7 +31,7 @@ func (b *build) debian(suite string, extra []string) (*stage, error) {
 		`--customize-hook=rm -f "$1"/etc/resolv.conf "$1"/etc/hostname "$1"/usr/lib/python3*/EXTERNALLY-MANAGED`,
 		"--", suite, "-",
 	}
-	root, err := b.cached("image-"+cache.Digest(args), func(tar io.Writer) error {
+	root, err := b.shared("image-"+cache.Digest(args), func(tar io.Writer) error {
 		b.Host.Notice("building a Debian " + suite + " image (first use only; about a minute)")
 		mode := "--mode=auto"
 		if os.Geteuid() == 0 {

@@ -46,7 +46,8 @@ func (c Config) For(env tasks.Environment) Config {
 
 // Image is a sandbox.Root, held in the cache.
 type Image struct {
-	Config Config
+	Config  Config
+	Origins Origins
 	stack
 	held []io.Closer
 }
@@ -109,7 +110,7 @@ func (s stack) layOver(root *node) error {
 }
 
 // Store builds images and keeps them in the host's cache. Debian images need
-// only Host. A Store resolves each tag once.
+// only Host. A Store resolves each tag once for each job.
 type Store struct {
 	Host *host.Host
 	// Blobs holds archives, directories and build contexts.
@@ -120,8 +121,13 @@ type Store struct {
 	Network Network
 	// PinDir, if set, keeps what each tag meant, so that a resumed job runs the same bytes.
 	PinDir string
+	// Fleet is nil on a host that works alone.
+	Fleet Fleet
+	// Meter may be nil.
+	Meter *cache.Meter
 
-	tags sync.Map // of *resolvedTag
+	mu   sync.Mutex
+	tags map[[2]string]*resolvedTag // by job and tag
 }
 
 // Network gives a build's sandbox its proxy, until stop is called. Commands find it through env.
@@ -135,7 +141,12 @@ func (s *Store) Open(ctx context.Context, source tasks.Image) (*Image, error) {
 // Prepare returns the root of an environment: its image, what its setup leaves
 // and its harness. Commands run on the store's Runtime, or else on fallback.
 func (s *Store) Prepare(ctx context.Context, env tasks.Environment, fallback sandbox.Runtime) (*Image, error) {
-	b := &build{Store: s, ctx: ctx, runtime: s.Runtime, limits: buildLimits(env.Limits)}
+	return s.PrepareFor(ctx, Job{}, env, fallback)
+}
+
+// PrepareFor is Prepare on a host that serves many jobs.
+func (s *Store) PrepareFor(ctx context.Context, job Job, env tasks.Environment, fallback sandbox.Runtime) (*Image, error) {
+	b := &build{Store: s, ctx: ctx, job: job, runtime: s.Runtime, limits: buildLimits(env.Limits)}
 	if b.runtime == nil {
 		b.runtime = fallback
 	}
@@ -150,13 +161,15 @@ func (s *Store) Prepare(ctx context.Context, env tasks.Environment, fallback san
 		_ = closeAll(b.held)
 		return nil, cmp.Or(ctx.Err(), err)
 	}
-	return &Image{Config: root.config, stack: root.stack, held: b.held}, nil
+	return &Image{Config: root.config, Origins: b.origins, stack: root.stack, held: b.held}, nil
 }
 
 // build is one call of Prepare. It holds all that it has opened.
 type build struct {
 	*Store
 	ctx     context.Context
+	job     Job
+	origins Origins
 	runtime sandbox.Runtime
 	limits  tasks.Limits
 	held    []io.Closer

@@ -32,6 +32,8 @@ type layer struct {
 	file *os.File
 	// flat says that the tar is already what a runtime takes.
 	flat bool
+	// fetched says that it is another host's build.
+	fetched bool
 }
 
 type manifest struct {
@@ -41,7 +43,9 @@ type manifest struct {
 
 // cached holds the layer of that name; write makes its tar on first use.
 func (b *build) cached(name string, write func(tar io.Writer) error) (layer, error) {
+	hit := true
 	entry, err := b.Host.Cache.Get(b.ctx, name, func(dir string) error {
+		hit = false
 		f, err := os.Create(filepath.Join(dir, tarFile))
 		if err != nil {
 			return err
@@ -59,6 +63,26 @@ func (b *build) cached(name string, write func(tar io.Writer) error) (layer, err
 	if err != nil {
 		return l, err
 	}
+	b.Meter.Count(cache.KindLayer, hit)
+	return b.hold(entry, l)
+}
+
+// present holds the layer of that name, if this host has it with that content.
+func (b *build) present(name, content string) (l layer, ok bool) {
+	entry, err := b.Host.Cache.Find(name)
+	if err != nil || entry.ReadJSON(manifestFile, &l.manifest) != nil {
+		return l, false
+	}
+	if l.Content != content {
+		_ = entry.Close()
+		return l, false
+	}
+	b.Meter.Count(cache.KindLayer, true)
+	l, err = b.hold(entry, l)
+	return l, err == nil
+}
+
+func (b *build) hold(entry *cache.Entry, l layer) (_ layer, err error) {
 	b.held = append(b.held, entry)
 	if l.file, err = os.Open(filepath.Join(entry.Path, tarFile)); err == nil {
 		b.held = append(b.held, l.file)

@@ -23,7 +23,11 @@ import (
 	"github.com/rollfarm/rollfarm/worker/sandbox"
 )
 
-const downloadsAtOnce = 3
+const (
+	downloadsAtOnce = 3
+	// maxTags bounds what a host remembers of the fleet's pins.
+	maxTags = 4096
+)
 
 // description is what a registry says of an image. With it and the layers cached, a pull asks nothing.
 type description struct {
@@ -37,13 +41,17 @@ type resolvedTag struct {
 	known  bool
 }
 
+func newPuller() (*remote.Puller, error) {
+	return remote.NewPuller(remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithUserAgent("rollfarm"),
+		remote.WithRetryBackoff(remote.Backoff{Steps: 1})) // the rollout is retried
+}
+
 func (b *build) pull(text string) (*stage, error) {
 	ref, err := name.ParseReference(text)
 	if err != nil {
 		return nil, failf("not a reference such as python:3.12-slim")
 	}
-	puller, err := remote.NewPuller(remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithUserAgent("rollfarm"),
-		remote.WithRetryBackoff(remote.Backoff{Steps: 1})) // the rollout is retried
+	puller, err := newPuller()
 	if err != nil {
 		return nil, err
 	}
@@ -51,6 +59,7 @@ func (b *build) pull(text string) (*stage, error) {
 	if err != nil {
 		return nil, err
 	}
+	b.origins.tags = append(b.origins.tags, pin{ref, digest})
 	described, err := b.describe(puller, digest)
 	if err != nil {
 		return nil, err
@@ -97,21 +106,35 @@ func (b *build) resolve(puller *remote.Puller, ref name.Reference) (name.Digest,
 	if digest, ok := ref.(name.Digest); ok {
 		return digest, nil
 	}
-	found, _ := b.tags.LoadOrStore(ref.Name(), &resolvedTag{})
-	tag := found.(*resolvedTag)
+	tag := b.tagOf(b.job.ID, ref)
 	tag.Lock()
 	defer tag.Unlock()
 	if tag.known {
 		return tag.digest, nil
 	}
 	digest, err := readPin(b.PinDir, ref)
-	if errors.Is(err, fs.ErrNotExist) {
+	if b.Fleet != nil {
+		digest, err = b.pinned(ref, func() (name.Digest, error) { return b.ask(puller, ref) })
+	} else if errors.Is(err, fs.ErrNotExist) {
 		if digest, err = b.ask(puller, ref); err == nil {
 			err = writePin(b.PinDir, ref, digest)
 		}
 	}
 	tag.digest, tag.known = digest, err == nil
 	return digest, err
+}
+
+func (s *Store) tagOf(job string, ref name.Reference) *resolvedTag {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.tags == nil || s.Fleet != nil && len(s.tags) > maxTags {
+		s.tags = map[[2]string]*resolvedTag{}
+	}
+	key := [2]string{job, ref.Name()}
+	if s.tags[key] == nil {
+		s.tags[key] = &resolvedTag{}
+	}
+	return s.tags[key]
 }
 
 // ask falls back on the last answer that this host got.

@@ -66,7 +66,7 @@ type session struct {
 // run adds the layer that a command leaves.
 func (s *stage) run(label string, c command) error {
 	var changes *os.File
-	err := s.step(c, func(root *node) (err error) {
+	err := s.stepThrough(s.shared, c, func(root *node) (err error) {
 		if changes, err = s.persevere(label, root, c); err != nil {
 			return s.blame(err)
 		}
@@ -76,7 +76,7 @@ func (s *stage) run(label string, c command) error {
 		return err
 	}
 	s.session.laid = len(s.stack)
-	if c.Offline || len(c.Mounts) > 0 {
+	if c.Offline || len(c.Mounts) > 0 || err != nil || s.stack[len(s.stack)-1].fetched {
 		err = errors.Join(err, s.endSession()) // the fork differs from the stage
 	}
 	return errors.Join(err, changes.Close())

@@ -63,7 +63,12 @@ func (s *stage) check() error {
 // step adds a layer, which depends on inputs and the content of those below.
 // Unless it is cached, change turns a copy of the stage's files into the result.
 func (s *stage) step(inputs any, change func(root *node) error) error {
-	added, err := s.cached(layerName(s.stack.Digest(), inputs), func(tar io.Writer) error {
+	return s.stepThrough(s.cached, inputs, change)
+}
+
+// stepThrough is step, with obtain in the place of cached.
+func (s *stage) stepThrough(obtain func(string, func(io.Writer) error) (layer, error), inputs any, change func(root *node) error) error {
+	added, err := obtain(layerName(s.stack.Digest(), inputs), func(tar io.Writer) error {
 		before, err := s.tree()
 		if err != nil {
 			return err

@@ -75,6 +75,41 @@ func Choose(ctx context.Context, all []Named, wish Wish) (Named, error) {
 		wish.Floor, strings.Join(reasons, "\n  "))
 }
 
+// Working is a runtime that passed its probe.
+type Working struct {
+	Named
+	Health sandbox.Health
+}
+
+// Offer returns the named runtime, or else all that work and are allowed, in the order that Choose prefers them.
+func Offer(ctx context.Context, all []Named, name string, allowEmulation bool) ([]Working, error) {
+	if name != Auto {
+		runtime, err := byName(ctx, all, Wish{Name: name})
+		if err != nil {
+			return nil, err
+		}
+		return []Working{{runtime, runtime.Probe(ctx)}}, nil
+	}
+	var fast, emulated []Working
+	var reasons []string
+	for _, runtime := range all {
+		switch health := runtime.Probe(ctx); {
+		case health.Problem != "":
+			reasons = append(reasons, runtime.Name+": "+health.Problem)
+		case !health.Emulated:
+			fast = append(fast, Working{runtime, health})
+		case allowEmulation:
+			emulated = append(emulated, Working{runtime, health})
+		default:
+			reasons = append(reasons, runtime.Name+": works only by emulation; pass --allow-emulation to accept that")
+		}
+	}
+	if len(fast)+len(emulated) == 0 {
+		return nil, fmt.Errorf("no runtime works here:\n  %s\n`rollfarm doctor` says how to mend each", strings.Join(reasons, "\n  "))
+	}
+	return append(fast, emulated...), nil
+}
+
 func byName(ctx context.Context, all []Named, wish Wish) (Named, error) {
 	names := []string{Auto}
 	for _, runtime := range all {
