@@ -1,0 +1,117 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+
+	"github.com/rollfarm/rollfarm/orchestrator/access"
+)
+
+const (
+	defaultMaxBody = 1 << 20
+	unbounded      = -1
+)
+
+// rule says how a route is guarded. With the zero value, nobody may use it.
+type rule struct {
+	// role is what the route takes. Users pass for viewers, so such a route must ask Principal.Sees.
+	role access.Role
+	// anyone lets in requests without a token, which then have no Principal, unless the server is on loopback.
+	anyone bool
+	// pathToken names a wildcard that holds the token, for clients that can send no header. Paths are never logged.
+	pathToken string
+	// maxBody is in bytes. Zero means defaultMaxBody.
+	maxBody int64
+	// unmetered frees the route of the limit on rate.
+	unmetered bool
+	// quiet keeps what succeeds out of the audit log, where otherwise all but GET and HEAD goes.
+	quiet bool
+	// target names the wildcard that the audit log gives as the target. A handler may call describe instead.
+	target string
+}
+
+// reply is an operation's output when that is only a JSON body.
+type reply[T any] struct{ Body T }
+
+// handle adds a plain handler, which the OpenAPI document leaves out. The pattern is one of http.ServeMux.
+func (s *server) handle(pattern string, r rule, handler http.Handler) {
+	s.mux.Handle(pattern, s.guard(pattern, r, handler))
+}
+
+// fallible is a plain handler that may return an error before it writes, as an operation's does.
+func fallible(s *server, handler func(http.ResponseWriter, *http.Request) error) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := handler(w, r); err != nil {
+			writeProblem(w, s.asProblem(r.Context(), err))
+		}
+	})
+}
+
+// operation adds a route, "METHOD /path", that is validated and documented by its types.
+// The handler returns a problem for the client's faults. Any other error is the farm's, and a 503.
+func operation[I, O any](s *server, pattern, id, summary string, r rule, handler func(context.Context, *I) (*O, error), more ...func(*huma.Operation)) {
+	op := huma.Operation{
+		OperationID: id, Summary: summary, Metadata: map[string]any{"rule": r},
+		MaxBodyBytes: unbounded, BodyReadTimeout: unbounded, // the guard sees to both
+	}
+	op.Method, op.Path, _ = strings.Cut(pattern, " ")
+	if !r.anyone {
+		op.Description = fmt.Sprintf("Takes the role `%s`.", r.role)
+		op.Security = []map[string][]string{{"token": {}}}
+	}
+	for _, change := range more {
+		change(&op)
+	}
+	huma.Register(s.huma, op, func(ctx context.Context, input *I) (*O, error) {
+		output, err := handler(ctx, input)
+		if err != nil {
+			return nil, s.asProblem(ctx, err)
+		}
+		return output, nil
+	})
+}
+
+// succeedsWith sets an operation's status, which is otherwise 200, or 204 without a body.
+func succeedsWith(status int) func(*huma.Operation) {
+	return func(op *huma.Operation) { op.DefaultStatus = status }
+}
+
+func newHuma(s *server) huma.API {
+	config := huma.DefaultConfig("rollfarm", "1")
+	config.OpenAPIPath, config.DocsPath, config.SchemasPath, config.CreateHooks = "", "", "", nil
+	config.RejectUnknownQueryParameters = true
+	config.Transformers = []huma.Transformer{wholeDetail}
+	config.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}}
+	return huma.NewAPI(config, adapter{s})
+}
+
+// adapter puts huma's operations behind the guard.
+type adapter struct{ *server }
+
+func (a adapter) Handle(op *huma.Operation, handler func(huma.Context)) {
+	rule, _ := op.Metadata["rule"].(rule)
+	a.handle(op.Method+" "+op.Path, rule, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		handler(humago.NewContext(op, r, w))
+	}))
+}
+
+func (s *server) noRoute(w http.ResponseWriter, r *http.Request) {
+	var allowed []string
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
+		if _, pattern := s.mux.Handler(&http.Request{Method: method, Host: r.Host, URL: r.URL}); pattern != "" {
+			allowed = append(allowed, method)
+		}
+	}
+	methods := strings.Join(allowed, ", ")
+	if methods == "" {
+		writeProblem(w, problem(http.StatusNotFound, "this farm has no such route; /openapi.json lists them"))
+		return
+	}
+	w.Header().Set("Allow", methods)
+	writeProblem(w, problem(http.StatusMethodNotAllowed, "this route takes %s, and not %s", methods, r.Method))
+}
