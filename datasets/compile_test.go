@@ -52,6 +52,8 @@ func compile(t *testing.T, jobPath string) compiled {
 	var err error
 	c.Compiled, err = datasets.Compile(t.Context(), jobPath, c.blobs)
 	must(t, err)
+	_, err = plan.Check(t.Context(), c.blobs, c.Digest) // a server takes whatever compiles
+	must(t, err)
 	reader := plan.NewReader(c.blobs)
 	for i := range c.Manifest.Rollouts {
 		r, err := reader.Rollout(t.Context(), c.Digest, "job", i)

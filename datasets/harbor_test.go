@@ -47,6 +47,9 @@ func compileHarbor(t *testing.T, job, config string, files map[string]string) (*
 	if err != nil {
 		return nil, err
 	}
+	if _, err := plan.Check(t.Context(), blobs, compiled.Digest); err != nil {
+		t.Fatal(err)
+	}
 	rollout, err := plan.NewReader(blobs).Rollout(t.Context(), compiled.Digest, "", 0)
 	return rollout.Task, err
 }
@@ -154,6 +157,9 @@ func TestHarborRefusals(t *testing.T) {
 		{config: "[verifier]\nenv = {K = '${HOST_KEY}'}", want: "HOST_KEY} is never taken from this host"},
 		{config: "[environment]\nmemory = '2G'\nmemory_mb = 1", want: "disagrees"},
 		{config: "[environment]\ncpus = -1", want: `task.toml:2:.*not a number`},
+		{config: "[environment]\ncpus = 5000", want: "not a number of CPUs"},
+		{config: "[environment]\ndocker_image = 'a b'", want: "not an image reference"},
+		{config: "[agent]\nuser = 'a b'", want: "not a user"},
 		{config: "[agent]\n[agent", want: `task.toml:2:`},
 		{config: "[verifier]\nenvironment_mode = 'shared'\n[verifier.environment]\ncpus = 1", want: "remove one of the two"},
 		{config: "[[steps]]\nname = '../x'", want: "cannot name a step"},

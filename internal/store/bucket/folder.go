@@ -14,6 +14,7 @@ import (
 
 	"github.com/aws/smithy-go"
 	"gocloud.dev/blob"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/rollfarm/rollfarm/internal/atomicfile"
 	"github.com/rollfarm/rollfarm/internal/store"
@@ -29,6 +30,7 @@ type link struct {
 	timeout time.Duration
 	// conditional is set once the store has been seen to refuse a name that is taken.
 	conditional atomic.Bool
+	probing     singleflight.Group
 }
 
 // call runs one request that moves size bytes, within a bounded time, and words its failure.

@@ -29,7 +29,7 @@ const (
 var ErrUnconditional = errors.New("the store ignores If-None-Match, so it could double or lose results; use one with conditional writes, or a folder")
 
 func (f folder) Create(ctx context.Context, name string, fill func(io.Writer) error) error {
-	if err := f.probe(ctx); err != nil {
+	if err := f.ensureConditional(ctx); err != nil {
 		return err
 	}
 	return spool(fill, func(content *io.SectionReader) error { return f.create(ctx, f.key(name), content) })
@@ -64,11 +64,21 @@ func (l *link) upload(ctx context.Context, verb, key string, content *io.Section
 	return l.call(ctx, verb, key, content.Size(), func(ctx context.Context) error { return l.bucket.Upload(ctx, key, content, &o) })
 }
 
-// probe writes one name twice. A store that does not know the condition accepts both.
-func (f folder) probe(ctx context.Context) error {
+// ensureConditional lets the first writers share one probe, which outlasts any of them that gives up.
+func (f folder) ensureConditional(ctx context.Context) error {
 	if f.conditional.Load() {
 		return nil
 	}
+	select {
+	case result := <-f.probing.DoChan("", func() (any, error) { return nil, f.probe(context.WithoutCancel(ctx)) }):
+		return result.Err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// probe writes one name twice. A store that does not know the condition accepts both.
+func (f folder) probe(ctx context.Context) error {
 	name := probePrefix + rand.Text()
 	write := func() error { return f.create(ctx, f.key(name), io.NewSectionReader(strings.NewReader("x"), 0, 1)) }
 	err := write()
