@@ -12,7 +12,7 @@ RACE = ./internal/... ./worker/egress ./worker/sandbox/internal/... ./worker/san
 # The whole jobs that the lab runs; it has no network and is slow.
 LAB_JOBS = TestDemo|TestHumanEval|TestCommandAgent|TestKillAndResume
 
-.PHONY: build demo test test-firecracker test-cgroup2 lint bench host dev clean
+.PHONY: build demo test check-deploy test-firecracker test-cgroup2 lint bench host dev clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/...
@@ -25,6 +25,10 @@ test: dev build
 	go test -timeout 40m ./...
 	CGO_ENABLED=1 go test -race $(RACE)
 	CGO_ENABLED=1 go test -race -run 'TestWorker|TestAdmission|Pool' ./worker
+
+check-deploy: build .tools/promtool .tools/compose/installed
+	go test -count 1 -v ./deploy
+	go test -count 1 -v -run TestDeploymentFiles ./e2e
 
 test-firecracker: host build
 	go test -c -o bin/ ./worker/sandbox/firecracker ./e2e
@@ -53,8 +57,24 @@ host:
 	deploy/install-packages
 	deploy/install-firecracker --if-useful || echo "Going on without Firecracker."
 
-dev: $(VENV)/installed
+# The tests that need these servers are skipped without them.
+dev: $(VENV)/installed $(if $(shell command -v micromamba),.tools/servers/installed)
 	deploy/install-packages --dev
+
+.tools/servers/installed:
+	micromamba create -q -y -p $(CURDIR)/$(@D) -c conda-forge seaweedfs temporalio-cli
+	touch $@
+
+.tools/compose/installed:
+	micromamba create -q -y -p $(CURDIR)/$(@D) -c conda-forge docker-compose
+	touch $@
+
+# Unpacked, since installing Debian's package would start a server.
+.tools/promtool:
+	mkdir -p $@.d
+	cd $@.d && apt-get download -qq prometheus && dpkg-deb -x prometheus_*.deb .
+	mv $@.d/usr/bin/promtool $@
+	rm -r $@.d
 
 $(VENV)/installed: deploy/dev-requirements.txt
 	deploy/install-packages --dev

@@ -1,0 +1,6 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: rollfarm
+  # For the workers, which make sandboxes.
+  labels: {pod-security.kubernetes.io/enforce: privileged}
