@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
@@ -74,6 +75,15 @@ func (f *remoteFlags) connect(cmd *cobra.Command) (*remote, error) {
 	return &remote{Client: c, display: newProgress(cmd.ErrOrStderr()), patience: firstPatience}, err
 }
 
+// call is for a command of one request, which has no body.
+func (f *remoteFlags) call(cmd *cobra.Command, method, path string, out any) error {
+	farm, err := f.connect(cmd)
+	if err != nil {
+		return err
+	}
+	return farm.call(cmd.Context(), method, path, nil, out)
+}
+
 // call makes a request that is safe to repeat.
 func (r *remote) call(ctx context.Context, method, path string, in, out any) error {
 	return r.persist(ctx, func() error {
@@ -118,16 +128,20 @@ func (r *remote) persist(ctx context.Context, try func() error) error {
 // explain makes what a server said fit for a terminal, and marks bad input as such.
 func explain(err error) error {
 	refusal, ok := errors.AsType[*client.Refusal](err)
-	if !ok {
-		if errors.Is(err, context.Canceled) {
-			return errInterrupted
-		}
+	switch {
+	case errors.Is(err, context.Canceled):
+		return errInterrupted
+	case errors.As(err, new(x509.UnknownAuthorityError)):
+		return usagef("%w; name the farm's certificate with --ca or ROLLFARM_CA", err)
+	case !ok:
 		return err
 	}
 	safe := &client.Refusal{Status: refusal.Status, Detail: oneLine(refusal.Detail)}
 	switch {
 	case safe.Status == http.StatusUnauthorized:
 		return usageError{fmt.Errorf("%w (set ROLLFARM_TOKEN, or pass --token-file)", safe)}
+	case safe.Detail == "the server answered 400 Bad Request": // all that a TLS port says to plain HTTP
+		return usageError{fmt.Errorf("%w; if it uses TLS, start its address with https://", safe)}
 	case client.Passing(safe):
 		return safe
 	}

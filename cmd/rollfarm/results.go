@@ -37,19 +37,21 @@ func newResultsCommand() *cobra.Command {
 	var asJSON, force bool
 	var format, file string
 	var ks []int64
+	var source resultsSource
 	cmd := &cobra.Command{
-		Use:   "results DIR",
+		Use:   "results DIR|ID",
 		Short: "Summarise or export a job's results, even while it runs",
-		Args:  takes(1, "one folder of results"),
+		Args:  takes(1, "one folder of results, or the id of a farm's job"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			exporting := format != "" || file != ""
 			if exporting && (asJSON || len(ks) > 0) {
 				return usagef("--json and --k are for the summary, and --format and --export for the rows; choose one of the two")
 			}
-			results, err := openResults(cmd, args[0])
+			results, release, err := source.open(cmd, args[0])
 			if err != nil {
 				return err
 			}
+			defer release()
 			if exporting {
 				return export(cmd, results, format, file, force)
 			}
@@ -75,21 +77,25 @@ func newResultsCommand() *cobra.Command {
 	cmd.Flags().StringVar(&format, "format", "", "print the rows as `jsonl|csv`, in place of the summary")
 	cmd.Flags().StringVar(&file, "export", "", "write the rows to `FILE`, which ends in .jsonl or .csv")
 	cmd.Flags().BoolVar(&force, "force", false, "let --export replace a file")
+	cmd.Flags().StringVar(&source.out, "out", "", "keep a copy of a farm's results in `DIR`; the same command again brings it up to date")
+	source.remote.register(cmd)
 	return cmd
 }
 
 func newCompareCommand() *cobra.Command {
 	var asJSON bool
+	var source resultsSource
 	cmd := &cobra.Command{
 		Use:   "compare A B",
 		Short: "Compare two jobs' results, task by task",
-		Args:  takes(2, "two folders of results"),
+		Args:  takes(2, "two folders of results, or ids of a farm's jobs"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var sides [2]*stats.Tally
 			for i, dir := range args {
-				results, err := openResults(cmd, dir)
+				results, release, err := source.open(cmd, dir)
 				if err == nil {
 					sides[i], err = tallyResults(cmd.Context(), results)
+					release()
 				}
 				if err != nil {
 					return err
@@ -107,6 +113,7 @@ func newCompareCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the comparison as JSON")
+	source.remote.register(cmd)
 	return cmd
 }
 
@@ -115,10 +122,14 @@ func openResults(cmd *cobra.Command, dir string) (datasets.Results, error) {
 	if err != nil {
 		return results, usageError{err}
 	}
-	if !results.Finished {
-		cmd.PrintErrf("note: the job in %s has not finished. Quick rollouts come first, so its rows so far are no fair sample.\n", oneLine(dir))
-	}
+	noteUnfinished(cmd, results, "the job in "+dir)
 	return results, nil
+}
+
+func noteUnfinished(cmd *cobra.Command, results datasets.Results, job string) {
+	if !results.Finished {
+		cmd.PrintErrf("note: %s has not finished. Quick rollouts come first, so its rows so far are no fair sample.\n", oneLine(job))
+	}
 }
 
 // watched ends rows when ctx does, and marks a part that cannot be read as bad input.
