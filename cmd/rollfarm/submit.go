@@ -56,6 +56,9 @@ func (s *submitCommand) run(cmd *cobra.Command, jobPath string) error {
 	if cmd.Flags().Changed("concurrency") && s.request.Concurrency < 1 {
 		return usagef("--concurrency must be at least 1, not %d", s.request.Concurrency)
 	}
+	if max(s.request.Priority, -s.request.Priority) > 100 {
+		return usagef("--priority must be from -100 to 100, not %d", s.request.Priority)
+	}
 	if cmd.Flags().Changed("key") && s.request.Key == "" {
 		return usagef("--key is empty; give one, or leave it out")
 	}
