@@ -26,8 +26,9 @@ type carried struct {
 
 // NewBridge carries messages until ctx ends. The caller still owns both connections.
 func NewBridge(ctx context.Context, edge, cluster *nats.Conn) (*Bridge, error) {
-	for _, prefix := range []string{fromPrefix, resultPrefix, chunkPrefix} {
-		up, err := edge.Subscribe(prefix+">", func(msg *nats.Msg) {
+	said, _ := Rights("*")
+	for _, subject := range said {
+		up, err := edge.Subscribe(subject, func(msg *nats.Msg) {
 			if cluster.IsConnected() { // it would be kept, and arrive when it is no longer true
 				_ = cluster.PublishMsg(msg)
 			}
