@@ -8,16 +8,17 @@ import (
 	"github.com/rollfarm/rollfarm/internal/client"
 )
 
-// Local returns a client for the server's own worker. It needs no token and no port: its requests go through memory.
-func (f *Fleet) Local() (*client.Client, error) {
+// Local returns a client of a Fleet, or of a handler that stands for one, for the server's own worker.
+// It needs no token and no port: its requests go through memory, until ctx ends.
+func Local(ctx context.Context, fleet http.Handler) (*client.Client, error) {
 	c, err := client.New("this-server", "", "")
 	if err != nil {
 		return nil, err
 	}
-	l := pipes{f.ctx, make(chan net.Conn)}
-	server := &http.Server{Handler: f, BaseContext: func(net.Listener) context.Context { return f.ctx }}
+	l := pipes{ctx, make(chan net.Conn)}
+	server := &http.Server{Handler: fleet, BaseContext: func(net.Listener) context.Context { return ctx }}
 	go func() { _ = server.Serve(l) }()
-	context.AfterFunc(f.ctx, func() { _ = server.Close() })
+	context.AfterFunc(ctx, func() { _ = server.Close() })
 	c.HTTP.Transport = &http.Transport{DialContext: l.dial}
 	return c, nil
 }

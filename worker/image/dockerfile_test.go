@@ -153,7 +153,7 @@ RUN id -u > /tmp/who
 	}
 
 	env.Setup = append(env.Setup, "cat set; echo no good >&2; exit 3")
-	b.refused(env, "setup[1]", "exit status 3\nenv 0\nno good")
+	b.refused(env, "setup[1]", "exit status 3\n", "\nenv 0", "\nno good")
 	if strings.Count(b.notices, "building") != 1 || open != 0 {
 		t.Errorf("%d proxies are left, and only the new step should have run:\n%s", open, b.notices)
 	}

@@ -2,6 +2,7 @@ package runtimes_test
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -44,6 +45,36 @@ func TestChoose(t *testing.T) {
 		refusal := strings.ContainsAny(c.want, " -")
 		if refusal != (err != nil) || refusal && !strings.Contains(err.Error(), c.want) || !refusal && chosen.Name != c.want {
 			t.Errorf("%+v: got %q, %v; want %s", c.wish, chosen.Name, err, c.want)
+		}
+	}
+}
+
+func TestOffer(t *testing.T) {
+	all := []runtimes.Named{
+		{Runtime: diagnosed{health: sandbox.Health{Problem: "no KVM"}}, Name: "firecracker"},
+		{Runtime: diagnosed{health: sandbox.Health{Emulated: true}}, Name: "qemu"},
+		{Runtime: diagnosed{}, Name: "gvisor"},
+		{Runtime: diagnosed{}, Name: "namespace"},
+	}
+	for _, c := range []struct {
+		all            []runtimes.Named
+		name           string
+		allowEmulation bool
+		want           string
+	}{
+		{all, "auto", false, "[gvisor namespace]"},
+		{all, "auto", true, "[gvisor namespace qemu]"},
+		{all, "qemu", false, "[qemu]"},
+		{all, "firecracker", false, "no KVM"},
+		{all[:2], "auto", false, "--allow-emulation"},
+	} {
+		offered, err := runtimes.Offer(t.Context(), c.all, c.name, c.allowEmulation)
+		var names []string
+		for _, runtime := range offered {
+			names = append(names, runtime.Name)
+		}
+		if got := fmt.Sprint(names, err); !strings.Contains(got, c.want) {
+			t.Errorf("%s: got %s, want %s", c.name, got, c.want)
 		}
 	}
 }
