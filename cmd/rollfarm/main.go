@@ -31,7 +31,9 @@ func main() {
 	os.Exit(execute(
 		newRunCommand(openExecutor), newValidateCommand(), newCheckCommand(openExecutor),
 		newResultsCommand(), newCompareCommand(), newRescoreCommand(openExecutor),
-		newShellCommand(), newDoctorCommand(), newGCCommand(),
+		newSubmitCommand(), newJobsCommand(), newWatchCommand(), newCancelCommand(), newRetryCommand(), newWorkersCommand(), newTokenCommand(),
+		newServeCommand(),
+		newShellCommand(), newDoctorCommand(), newGCCommand(), newWorkerCommand(),
 	))
 }
 

@@ -85,11 +85,25 @@ func (r *runCommand) start(cmd *cobra.Command, jobPath string) error {
 
 func (r *runCommand) register(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&r.out, "out", "", "write the results to `DIR` (required)")
-	cmd.Flags().IntVar(&r.concurrency, "concurrency", 0, "run up to `N` rollouts at once, as memory allows (default: 3 per core, or 64 for an agent with endpoints)")
 	cmd.Flags().BoolVar(&r.json, "json", false, "print the summary as JSON")
 	cmd.Flags().BoolVar(&r.retry, "retry", false, "if the job has finished, run again the rollouts that were not scored")
 	cmd.Flags().StringVar(&r.metrics, "metrics", "", "serve Prometheus metrics at `HOST:PORT` while the job runs")
+	r.registerHost(cmd)
+}
+
+func (r *runCommand) registerHost(cmd *cobra.Command) {
+	cmd.Flags().IntVar(&r.concurrency, "concurrency", 0, "run up to `N` rollouts at once, as memory allows (default: 3 per core, or 64 for an agent with endpoints)")
 	r.host.register(cmd)
+}
+
+// retryFolder is `run --retry` with the job file that made dir.
+func retryFolder(cmd *cobra.Command, dir string, asJSON bool, r *runCommand) error {
+	jobPath := recordedJobPath(dir)
+	if jobPath == "" || isMissing(jobPath) {
+		return usagef("the job file of %s is not where it was; use `rollfarm run JOB --out %[1]s --retry`", dir)
+	}
+	r.out, r.json, r.retry = dir, asJSON, true
+	return r.start(cmd, jobPath)
 }
 
 func (r *runCommand) run(ctx context.Context, jobPath string, stdout, stderr io.Writer) error {

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"syscall"
 	"testing"
@@ -135,6 +136,30 @@ func TestRunFailsClearlyWhenWritesDoAndLosesNothing(t *testing.T) {
 	for _, sample := range committed {
 		if rows[sample].Stdout != "first" {
 			t.Errorf("the committed result of sample %d was lost", sample)
+		}
+	}
+}
+
+func TestRetryRunsOnlyWhatWasNotScored(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, 300)
+	p.useRanges(128)
+	p.start(script{Tag: "first", Faults: map[int64]int64{5: 3, 130: 3, 299: 3}}).expect(1)
+	before := p.rows(300)
+
+	killed := p.start(script{HangFrom: 1}, "--retry")
+	killed.await("hanging", 3)
+	p.must(killed.cmd.Process.Kill())
+	_ = killed.cmd.Wait()
+	p.start(script{Tag: "second", Faults: map[int64]int64{130: 3}}).expect(1) // resumes the retry
+	p.start(script{Tag: "third"}, "--retry").expect(0, "Running again the 1 ")
+	p.start(script{Tag: "fourth"}, "--retry").expect(0, "already finished")
+
+	for sample, row := range p.rows(300) {
+		if want, again := map[int64]string{5: "second", 130: "third", 299: "second"}[sample]; again && row.Stdout != want {
+			t.Errorf("sample %d is from the %s run", sample, row.Stdout)
+		} else if !again && !reflect.DeepEqual(row, before[sample]) {
+			t.Errorf("the scored sample %d changed to %+v", sample, row)
 		}
 	}
 }

@@ -39,7 +39,7 @@ func TestRunRetriesFaultsAndSummarises(t *testing.T) {
 		t.Errorf("_job.yaml holds %q", kept)
 	}
 	metrics, _ := os.ReadFile(filepath.Join(p.out, "_metrics.prom"))
-	wantText(t, string(metrics), `rollfarm_rollouts_total{status="scored",verdict="passed"} 5`, "rollfarm_faults_total 5", "rollfarm_rows_total 10")
+	wantText(t, string(metrics), `rollfarm_rollouts_total{status="scored",verdict="passed"} 5`, "rollfarm_faults_total 5", `rollfarm_rows_total{status="scored"} 9`)
 	if info, err := os.Stat(filepath.Join(p.out, stateName)); err != nil || info.Mode().Perm() != 0o700 || !isMissing(filepath.Join(p.out, stateName, "servers")) {
 		t.Errorf("the state is not private, or not tidied:\n%s", p.listing())
 	}
@@ -115,7 +115,7 @@ func TestRunPublishesAndServesMetricsWhileItRuns(t *testing.T) {
 		p.must(err)
 		p.must(response.Body.Close())
 		metrics = string(body)
-		return strings.Contains(metrics, "rollfarm_rows_total 20")
+		return strings.Contains(metrics, `rollfarm_rows_total{status="scored"} 20`)
 	})
 	p.rows(20)
 	wantText(t, metrics, "rollfarm_slots 3", "rollfarm_slots_busy 3")

@@ -40,6 +40,10 @@ type job struct {
 	// able counts the hosts that may run it.
 	able    int
 	updated time.Time
+	// The first ranges open side by side. So that rollouts start in the job's order, none
+	// does while the ranges that are known leave a gap, until patience ends.
+	covered, extent int64
+	patience        time.Time
 
 	// spans are the open ranges. counts and stalls are by a range's first index.
 	spans  []*span
@@ -142,7 +146,12 @@ func (j *job) update(d bus.Demand, now time.Time) (lost int) {
 			return 0
 		}
 	}
-	j.counts[d.First] = d.Counts
+	if len(j.counts) == 0 {
+		j.patience = now.Add(time.Second)
+	}
+	if j.counts[d.First] = d.Counts; !known {
+		j.covered, j.extent = j.covered+d.Size, max(j.extent, d.First+d.Size)
+	}
 	isNew := s == nil
 	if isNew {
 		s = &span{first: d.First, states: make([]state, d.Size), stretches: d.Stretches, opened: now}
@@ -179,6 +188,9 @@ func (j *job) is(index int64, wanted state) bool {
 
 // wake makes due the retries whose backoff is over.
 func (j *job) wake(now time.Time) {
+	if now.After(j.patience) {
+		j.patience = time.Time{}
+	}
 	j.resting = slices.DeleteFunc(j.resting, func(index int64) bool {
 		t := j.troubles[index]
 		if t != nil && now.Before(t.due) {
@@ -236,7 +248,7 @@ func (j *job) next(warm []string, warmOnly bool) (int64, bool) {
 
 // open reports whether the job may have one more slot.
 func (j *job) open() bool {
-	return j.waiting > 0 && j.able > 0 && len(j.stalls) == 0 &&
+	return j.waiting > 0 && j.able > 0 && len(j.stalls) == 0 && (j.covered == j.extent || j.patience.IsZero()) &&
 		!reached(j.running, j.terms.Concurrency) && !reached(j.owner.running, j.terms.Quota)
 }
 

@@ -106,7 +106,7 @@ func (b *board) unsuited(j *job) string {
 	case len(b.hosts) == 0:
 		return "no worker has joined; start one with `rollfarm worker`"
 	case i >= 0:
-		return fmt.Sprintf("the workers that could run it are set aside; %s failed with: %s", suited[i].offer.Name, suited[i].lastFault)
+		return fmt.Sprintf("the workers that could run it, such as %s, are set aside; `rollfarm workers` shows an admin why", suited[i].offer.Name)
 	case suited != nil:
 		return "the workers that could run it are draining"
 	case isolating > 0 || j.terms.Isolation == "":

@@ -1,0 +1,208 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	temporalclient "go.temporal.io/sdk/client"
+
+	"github.com/rollfarm/rollfarm/internal/atomicfile"
+	"github.com/rollfarm/rollfarm/internal/blob"
+	"github.com/rollfarm/rollfarm/internal/bus"
+	"github.com/rollfarm/rollfarm/internal/plan"
+	"github.com/rollfarm/rollfarm/internal/store/bucket"
+	"github.com/rollfarm/rollfarm/orchestrator"
+	"github.com/rollfarm/rollfarm/orchestrator/access"
+	"github.com/rollfarm/rollfarm/orchestrator/api"
+	"github.com/rollfarm/rollfarm/orchestrator/embedded"
+	"github.com/rollfarm/rollfarm/orchestrator/fleet"
+)
+
+// services is all that stands behind a server's port.
+type services struct {
+	api, fleet http.Handler
+	// ctx ends, with a cause, when they cannot go on.
+	ctx     context.Context
+	fail    context.CancelCauseFunc
+	closers []func()
+}
+
+func (s *services) onClose(closer func()) { s.closers = append(s.closers, closer) }
+
+func (s *services) close() {
+	s.fail(nil)
+	for _, closer := range slices.Backward(s.closers) {
+		closer()
+	}
+}
+
+func (s *services) failWith(failed <-chan error) {
+	go func() {
+		select {
+		case err := <-failed:
+			s.fail(err)
+		case <-s.ctx.Done():
+		}
+	}()
+}
+
+// supervise keeps the services up until ctx ends. A full disk, or a peer that is not
+// there yet, is waited out; only bad input ends the server.
+func (o *serveOptions) supervise(ctx context.Context, front *front, onOpen func()) error {
+	for wait := 250 * time.Millisecond; ; wait = min(2*wait, 5*time.Second) {
+		s := &services{}
+		s.ctx, s.fail = context.WithCancelCause(ctx)
+		err := o.start(s)
+		if err == nil {
+			front.open(s)
+			onOpen()
+			<-s.ctx.Done()
+			front.close()
+			err = context.Cause(s.ctx)
+		}
+		s.close()
+		for _, bad := range []error{bucket.ErrLocation, orchestrator.ErrOtherResults, access.ErrInvalid} {
+			if errors.Is(err, bad) {
+				return usageError{err}
+			}
+		}
+		if errors.As(err, new(usageError)) {
+			return err
+		} else if ctx.Err() == nil {
+			o.log.Error("cannot serve; will try again", "error", err)
+		}
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (o *serveOptions) start(s *services) error {
+	if err := checkRoom(o.state); err != nil {
+		return err
+	}
+	results, err := bucket.Open(s.ctx, o.results)
+	if err != nil {
+		return fmt.Errorf("--results: %w", err)
+	}
+	blobs := blob.NewShelf(results.Sub("_blobs"), blob.Dir(filepath.Join(o.state, "blobs")))
+	door := fleet.Config{Blobs: blobs, Log: o.log}
+	if err := o.startNATS(s, &door); err != nil {
+		return err
+	}
+	temporal, err := o.startTemporal(s)
+	if err != nil {
+		return err
+	}
+	tokens, err := o.openTokens(s.ctx, door.Bus)
+	if err != nil {
+		return err
+	}
+	registry := prometheus.NewRegistry()
+	farm, err := orchestrator.OpenFarm(s.ctx, orchestrator.FarmConfig{
+		Temporal: temporal, Bus: door.Bus, Results: results, Plans: plan.NewReader(blobs), Alone: door.Cluster == nil,
+		Lease: o.lease, Metrics: registry, Log: o.log, OnFatal: s.fail,
+	})
+	if err != nil {
+		return err
+	}
+	s.onClose(farm.Close)
+	workers, err := fleet.New(door)
+	if err != nil {
+		return err
+	}
+	s.onClose(workers.Close)
+	s.fleet = workers
+	s.api = api.New(api.Config{
+		Farm: farm, Blobs: blobs, Store: results.Sub("_uploads"), Tokens: tokens, Audit: o.audit, RequireTokens: o.auth, Fleet: workers,
+		Metrics: bothRegistries{registry, prometheus.Gatherers{registry, o.registry}}, Log: o.log, Rate: o.rate,
+		Health: func() error {
+			if !door.Bus.Connected() {
+				return errors.New("NATS cannot be reached")
+			}
+			return nil
+		},
+	})
+	return nil
+}
+
+type bothRegistries struct {
+	prometheus.Registerer
+	prometheus.Gatherer
+}
+
+// startNATS fills in where the streams are, and where workers' tunnels end.
+func (o *serveOptions) startNATS(s *services, door *fleet.Config) (err error) {
+	start := embedded.StartEdge
+	if o.nats.urls == "" {
+		start = func() (*embedded.NATS, error) { return embedded.StartNATS(filepath.Join(o.state, "nats")) }
+	}
+	server, err := start()
+	if err != nil {
+		return err
+	}
+	s.onClose(server.Close)
+	s.failWith(server.Failed())
+	conn, config := server.Conn, bus.Config{}
+	if door.Door = server; o.nats.urls != "" {
+		if conn, config, err = o.nats.connect(o.log, s.fail); err != nil {
+			return err
+		}
+		s.onClose(conn.Close)
+		door.Cluster = conn
+	}
+	door.Bus, err = bus.Open(s.ctx, conn, config)
+	return err
+}
+
+func (o *serveOptions) startTemporal(s *services) (temporalclient.Client, error) {
+	if o.temporal.address != "" {
+		c, err := o.temporal.connect(s.ctx)
+		if err == nil {
+			s.onClose(c.Close)
+		}
+		return c, err
+	}
+	server, err := embedded.StartTemporal(s.ctx, filepath.Join(o.state, "temporal"))
+	if err != nil {
+		return nil, err
+	}
+	s.onClose(server.Close)
+	s.failWith(server.Failed())
+	return server.Client, nil
+}
+
+// openTokens sees that a farm which requires tokens has an admin's.
+func (o *serveOptions) openTokens(ctx context.Context, b *bus.Bus) (*access.Tokens, error) {
+	tokens, err := access.OpenTokens(ctx, b)
+	if err != nil || !o.auth {
+		return tokens, err
+	}
+	if o.adminToken != "" {
+		if err := tokens.Seed(ctx, o.adminToken); err != nil {
+			return nil, fmt.Errorf("%s: %w", adminTokenVariable, err)
+		}
+	}
+	if has, err := tokens.HasAdmin(ctx); has || err != nil {
+		return tokens, err
+	}
+	path := filepath.Join(o.state, "admin-token")
+	token, secret, err := tokens.Create(ctx, access.Token{User: "admin", Role: access.Admin})
+	if err != nil {
+		return nil, err
+	}
+	if err := atomicfile.WriteBytes(path, 0o600, []byte(secret+"\n")); err != nil {
+		_, revokeErr := tokens.Revoke(ctx, token.ID)
+		return nil, errors.Join(err, revokeErr)
+	}
+	o.log.Warn("tokens are required, so an admin's was made; take it from this file, and then remove the file", "file", path)
+	return tokens, nil
+}

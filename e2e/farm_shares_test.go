@@ -1,0 +1,40 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/rollfarm/rollfarm/worker/workertest"
+)
+
+func TestASmallJobPassesAHugeOneAndAnotherSaysWhyItWaits(t *testing.T) {
+	f := startFarm(t)
+	job := func(more string) string {
+		return f.submit(writeJob(t, "tasks: [{prompt: 2+2, score: {type: answer, expected: '4'}}]\nagent: nop\n"+more))
+	}
+	awaitReason := func(id, want string) {
+		await(t, "a job to wait because "+want, func() bool { return strings.Contains(f.status(id).Reason, want) })
+	}
+	huge, strict := job("rollouts: 10000000\n"), job("environment: {isolation: microvm}\n")
+	awaitReason(huge, "no worker has joined")
+	f.startWorker(nil, "--concurrency", "1")
+	await(t, "the huge job's first rows", func() bool { return f.status(huge).Rows > 0 })
+
+	small := f.submit(answersJob(t, 50), "--wait")
+	wantEachOnce(t, f.rows(strings.Fields(small)[0]), 50)
+	if status := f.status(huge); status.State == "finished" {
+		t.Errorf("the huge job came first: %+v", status)
+	}
+	if runtime := workertest.RuntimeName(); runtime == "namespace" || runtime == "gvisor" {
+		awaitReason(strict, "no worker offers microvm")
+	}
+}
+
+func TestAServerRefusesAnotherFarmsResults(t *testing.T) {
+	f := startFarm(t)
+	f.stop()
+	output := expectExit(t, 2, "serve", "--no-worker", "--listen", "127.0.0.1:0", "--state", f.state, "--results", t.TempDir())
+	if !strings.Contains(output, f.state+"/results") {
+		t.Errorf("it does not say where the results were:\n%s", output)
+	}
+}
