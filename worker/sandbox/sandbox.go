@@ -77,7 +77,8 @@ type Snapshot interface {
 	// Fork starts a sandbox that shares nothing writable with any other.
 	// The context bounds only the start.
 	Fork(ctx context.Context, options ForkOptions) (Sandbox, error)
-	// Close lets the cache evict the snapshot. Destroy its forks first.
+	// Close lets the cache evict the snapshot, or removes a capture.
+	// Destroy its forks first.
 	Close() error
 }
 
@@ -97,6 +98,12 @@ type Info struct {
 	SingleUser bool
 	// FilesInMemory says that what a fork writes is held in memory.
 	FilesInMemory bool
+	// CapturesMemory says that a capture carries memory and running processes
+	// as well as files.
+	CapturesMemory bool
+	// Size is the number of bytes that a capture holds on the host's disk.
+	// It is 0 for a snapshot that is no capture.
+	Size int64
 }
 
 // ForkOptions tune one fork.
@@ -106,6 +113,8 @@ type ForkOptions struct {
 	Light bool
 	// OnDemand passes over a fork that was started ahead, and starts none.
 	OnDemand bool
+	// Live says that the fork may be captured. Forks of a capture always may.
+	Live bool
 }
 
 // Sandbox is one running fork. It is safe for concurrent use. Whatever it
