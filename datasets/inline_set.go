@@ -1,0 +1,164 @@
+package datasets
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/rollfarm/rollfarm/internal/blob"
+	"github.com/rollfarm/rollfarm/internal/plan"
+	"github.com/rollfarm/rollfarm/tasks"
+)
+
+// jobOnlyKeys mean nothing to a set of tasks, which may be written as a whole job.
+var jobOnlyKeys = []string{"version", "name", "agent", "rollouts"}
+
+// CompileSet compiles tasks that came from elsewhere, as JSON or YAML: a list, one to a
+// line, or an object with tasks and their defaults. Errors are as for Compile.
+func CompileSet(ctx context.Context, body []byte, blobs blob.Sink) (Compiled, error) {
+	at := tasks.Position{File: "the task set"}
+	rows, defaults, err := splitSet(at, bytes.TrimPrefix(body, []byte("\uFEFF")))
+	if err != nil {
+		return Compiled{}, err
+	}
+	in, err := NewInline(at.File, defaults)
+	if err != nil {
+		return Compiled{}, err
+	}
+	c := &compiler{job: in.job, ids: newIDTable(), plan: plan.NewWriter(blobs, in.job.Name, in.job.Seed, in.job.Agent)}
+	defer c.ids.close()
+	var position int64
+	for row := range rows {
+		at := tasks.Position{File: fmt.Sprintf("tasks[%d]", position)}
+		task, fault := in.read(at, row, position)
+		if err := cmp.Or(c.addTask(ctx, at, task, fault), ctx.Err()); err != nil {
+			return Compiled{}, err
+		}
+		if position++; c.faults.full() {
+			break
+		}
+	}
+	if len(c.faults) == 0 && len(c.someIDs) == 0 {
+		c.faults.add(at.Errorf("it has no task, or none with tests; add at least one"))
+	}
+	if len(c.faults) > 0 {
+		return Compiled{}, errors.Join(c.faults...)
+	}
+	if c.untested.count > 0 {
+		c.warn("left out %s without tests: %s", c.untested.tally(), c.untested.examples())
+	}
+	digest, manifest, err := c.plan.Close(ctx)
+	return Compiled{Digest: digest, Manifest: manifest, Warnings: slices.Concat(in.job.Warnings(), c.warnings)}, err
+}
+
+func splitSet(at tasks.Position, body []byte) (rows iter.Seq[json.RawMessage], defaults json.RawMessage, err error) {
+	if body = bytes.TrimRightFunc(body, isBlank); len(body) == 0 {
+		return nil, nil, at.Errorf(`it is empty; send {"tasks": [...]}`)
+	}
+	if offset, fault := checkJSON(body); fault != nil {
+		first, _, _ := bytes.Cut(bytes.TrimSpace(body), []byte("\n"))
+		if _, notRow := parseRow(at, first); notRow == nil {
+			return jsonLinesOf(body), nil, nil
+		}
+		if len(body) > maxSentText {
+			return nil, nil, advance(tasks.Position{File: at.File, Line: 1}, body[:offset]).Errorf("%v; YAML may have %d MiB at most", fault, maxSentText>>20)
+		}
+		if body, err = tasks.AsJSON(at.File, body); err != nil {
+			return nil, nil, err
+		}
+	}
+	if body = bytes.TrimSpace(body); body[0] == '[' {
+		return elements(body), nil, nil
+	} else if body[0] != '{' {
+		return nil, nil, at.Errorf(`expected a list of tasks, or {"tasks": [...]}, found %.40s`, body)
+	}
+	defaults = []byte("{")
+	for name, value := range members(body) {
+		switch {
+		case name == "tasks" && value[0] != '[':
+			return nil, nil, at.Errorf("tasks: expected a list, since a server reads no files; list the tasks, or send them with `rollfarm taskset`")
+		case name == "tasks":
+			rows = elements(value)
+		case !slices.Contains(jobOnlyKeys, name) && !strings.HasPrefix(name, "x-"):
+			defaults = append(append(append(appendQuoted(defaults, name), ':'), value...), ',')
+		}
+	}
+	if rows == nil { // a file of one row
+		return slices.Values([]json.RawMessage{body}), nil, nil
+	}
+	return rows, append(bytes.TrimSuffix(defaults, []byte(",")), '}'), nil
+}
+
+func jsonLinesOf(body []byte) iter.Seq[json.RawMessage] {
+	return func(yield func(json.RawMessage) bool) {
+		for line := range bytes.Lines(body) {
+			if line = bytes.TrimSpace(line); len(line) > 0 && !yield(line) {
+				return
+			}
+		}
+	}
+}
+
+// CompileTasks is Compile for the tasks alone, of a job file (which needs no agent) or of a dataset.
+func CompileTasks(ctx context.Context, path string, blobs blob.Sink) (Compiled, error) {
+	whole, err := filepath.Abs(path)
+	text := append(appendQuoted([]byte("agent: nop\ntasks: "), whole), '\n')
+	if kind := strings.ToLower(filepath.Ext(path)); kind == ".yaml" || kind == ".yml" {
+		text, err = readJobWith(path, "agent", "nop")
+	}
+	if err != nil {
+		return Compiled{}, err
+	}
+	job, store, err := parseLocal(ctx, path, text, blobs)
+	if err != nil {
+		return Compiled{}, err
+	}
+	job.Name, job.Rollouts, job.Agent, job.Samples = "tasks", 1, tasks.SamplesAgent(), nil
+	return compileJob(ctx, job, nil, store)
+}
+
+// JobEnvironment reads the environment of a job file that needs no other key, and stores what it names.
+func JobEnvironment(ctx context.Context, path string, blobs blob.Sink) (tasks.Environment, error) {
+	text, err := readJobWith(path, "agent", "nop", "tasks", "none")
+	if err != nil {
+		return tasks.Environment{}, err
+	}
+	job, _, err := parseLocal(ctx, path, text, blobs)
+	if err != nil {
+		return tasks.Environment{}, err
+	}
+	return job.ResolveEnvironment()
+}
+
+func parseLocal(ctx context.Context, path string, text []byte, blobs blob.Sink) (*tasks.Job, *localStore, error) {
+	store := newLocalStore(ctx, path, blobs)
+	job, err := tasks.ParseJob(path, text, store)
+	return job, store, cmp.Or(store.failure, err)
+}
+
+// readJobWith adds the keys that a job file lacks, given with their values in turn, where they move no line.
+func readJobWith(path string, pairs ...string) ([]byte, error) {
+	_, text, err := readText(path)
+	if err != nil {
+		return nil, tasks.Position{File: path}.Errorf("%v", explain(err))
+	}
+	has := tasks.TopKeys(text)
+	for pair := range slices.Chunk(pairs, 2) {
+		if len(has) == 0 || slices.Contains(has, pair[0]) {
+			continue
+		}
+		if body := bytes.TrimSpace(text); body[len(body)-1] == '}' && body[0] == '{' {
+			text = bytes.Replace(text, []byte("{"), fmt.Appendf(nil, "{%s: %s, ", pair[0], pair[1]), 1)
+		} else {
+			text = fmt.Appendf(bytes.TrimSuffix(text, []byte("\n")), "\n%s: %s\n", pair[0], pair[1])
+		}
+	}
+	return text, nil
+}

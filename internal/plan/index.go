@@ -1,0 +1,107 @@
+package plan
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+
+	"github.com/rollfarm/rollfarm/internal/blob"
+	"github.com/rollfarm/rollfarm/tasks"
+)
+
+// Index finds a plan's tasks by id, and reads each without the rest of its chunk.
+type Index struct {
+	Seed   int64
+	source blob.Source
+	chunks []Chunk
+	places map[string]place
+}
+
+type place struct{ chunk, offset, size int32 }
+
+// NewIndex reads through a plan that has passed Check.
+func NewIndex(ctx context.Context, source blob.Source, digest string) (*Index, error) {
+	m, err := NewReader(source).Manifest(ctx, digest)
+	if err != nil {
+		return nil, err
+	}
+	x := &Index{Seed: m.Seed, source: source, chunks: m.Chunks, places: map[string]place{}}
+	for i, c := range m.Chunks {
+		if err := x.add(ctx, int32(i)); err != nil {
+			return nil, fmt.Errorf("read the plan: blob %s: %w", c.Blob, err)
+		}
+	}
+	return x, nil
+}
+
+// add notes where each task of a chunk lies.
+func (x *Index) add(ctx context.Context, chunk int32) error {
+	f, err := x.source.Open(ctx, x.chunks[chunk].Blob)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = f.Close() }()
+	data, err := io.ReadAll(f)
+	if err != nil {
+		return err
+	} else if blob.Digest(data) != x.chunks[chunk].Blob {
+		return fmt.Errorf("%s is damaged; remove it and send the tasks again", f.Name())
+	}
+	var body struct{ Tasks []json.RawMessage }
+	if err := json.Unmarshal(data, &body); err != nil {
+		return err
+	}
+	offset := 0
+	for _, text := range body.Tasks {
+		var task struct{ ID string }
+		if err := json.Unmarshal(text, &task); err != nil {
+			return err
+		}
+		offset += bytes.Index(data[offset:], text)
+		x.places[task.ID] = place{chunk, int32(offset), int32(len(text))}
+	}
+	return nil
+}
+
+// Len counts the tasks.
+func (x *Index) Len() int { return len(x.places) }
+
+// Has reports whether a task has the id.
+func (x *Index) Has(id string) bool { return x.places[id].size > 0 }
+
+// SomeIDs returns up to n ids, in no order.
+func (x *Index) SomeIDs(n int) (ids []string) {
+	for id := range x.places {
+		if ids = append(ids, id); len(ids) == n {
+			break
+		}
+	}
+	return ids
+}
+
+// Task reads a task that the plan has.
+func (x *Index) Task(ctx context.Context, id string) (*tasks.Task, error) {
+	at, task := x.places[id], new(tasks.Task)
+	f, err := x.source.Open(ctx, x.chunks[at.chunk].Blob)
+	if err == nil {
+		defer func() { _ = f.Close() }()
+		text := make([]byte, at.size)
+		if _, err = f.ReadAt(text, int64(at.offset)); err == nil {
+			err = json.Unmarshal(text, task)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read task %.100q of the plan: %w", id, err)
+	}
+	return task, nil
+}
+
+// RolloutSeed is the seed that a job gives to a sample of a task.
+func RolloutSeed(jobSeed int64, taskID string, sample int64) int64 {
+	return rolloutSeed(jobSeed, taskID, sample)
+}
+
+// GraderSeed is the seed that a job gives to a task's grader.
+func GraderSeed(jobSeed int64, task *tasks.Task) (int64, error) { return graderSeed(jobSeed, task) }
