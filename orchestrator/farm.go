@@ -91,6 +91,14 @@ func (f *Farm) Close() {
 	f.server.Stop()
 }
 
+// NewStream returns a reader of the jobs' results.
+func (f *Farm) NewStream() *Stream {
+	return &Stream{
+		bus: f.config.Bus, plans: f.config.Plans, results: f.Results, record: f.records.get,
+		tails: map[bus.Range]*tail{}, labels: map[labelledPart]label{},
+	}
+}
+
 // Results returns a job's folder.
 func (f *Farm) Results(id string) store.Store { return f.config.Results.Sub(id) }
 

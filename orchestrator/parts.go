@@ -57,10 +57,7 @@ func listParts(ctx context.Context, results store.Store, prefix string) (map[int
 	}
 	parts := map[int64][]int{}
 	for _, entry := range entries {
-		var first int64
-		var n int
-		_, err := fmt.Sscanf(entry.Name, "part-%d-%d.parquet", &first, &n)
-		if err == nil && entry.Name == partName(first, n) {
+		if first, n, ok := parsePartName(entry.Name); ok {
 			parts[first] = append(parts[first], n)
 		}
 	}
@@ -68,6 +65,11 @@ func listParts(ctx context.Context, results store.Store, prefix string) (map[int
 }
 
 func partName(first int64, n int) string { return fmt.Sprintf(partPattern, first, n) }
+
+func parsePartName(name string) (first int64, n int, ok bool) {
+	_, err := fmt.Sscanf(name, "part-%d-%d.parquet", &first, &n)
+	return first, n, err == nil && name == partName(first, n)
+}
 
 func pathOf(results store.Store, name string) string { return results.Sub(name).String() }
 

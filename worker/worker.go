@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"net/http"
 	"strings"
 	"sync"
 	"time"
@@ -37,6 +39,8 @@ type Worker struct {
 	Runner RolloutRunner
 	// Admission, if set, is the Runner's. While rollouts wait for memory, the worker asks for no more.
 	Admission *Admission
+	// Mux, if set, serves the requests that servers make of this worker directly.
+	Mux *http.ServeMux
 	// Drain is how long its rollouts may run on once it is told to stop.
 	Drain time.Duration
 	// Metrics may be nil.
@@ -64,6 +68,16 @@ func (w *Worker) Run(ctx context.Context) error {
 	if err := w.Link.Obey(linked, func(orders bus.Orders) { w.obey(working, orders) }); err != nil {
 		return err
 	}
+	finishCalls := func(context.Context) error { return nil }
+	if w.Mux != nil {
+		calls, err := w.Link.Listen(linked)
+		if err != nil {
+			return err
+		}
+		server := &http.Server{Handler: w.Mux, BaseContext: func(net.Listener) context.Context { return working }}
+		go func() { _ = server.Serve(calls) }()
+		finishCalls = server.Shutdown
+	}
 	var reporting sync.WaitGroup
 	reporting.Go(func() { w.keepReporting(linked) })
 
@@ -71,6 +85,11 @@ func (w *Worker) Run(ctx context.Context) error {
 	w.desk.drain()
 	defer time.AfterFunc(w.Drain, halt).Stop()
 	w.running.Wait()
+	w.desk.awaitReserved(working)
+	// An answer may be on its way still.
+	lingering, cancel := context.WithTimeout(linked, 2*time.Second)
+	defer cancel()
+	_ = finishCalls(lingering)
 	unlink()
 	reporting.Wait()
 	last := w.nextReport(true)

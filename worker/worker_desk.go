@@ -30,9 +30,14 @@ type desk struct {
 	interval time.Duration
 	beatNow  bool
 	draining bool
+	// reserved counts the slots that Reserve has taken, and reservedThen those at the last report.
+	reserved, reservedThen int
+	holders                sync.WaitGroup
 }
 
 func (d *desk) open() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	d.news, d.held, d.interval = make(chan struct{}, 1), map[bus.Ref]context.CancelFunc{}, firstInterval
 }
 
@@ -41,7 +46,7 @@ func (d *desk) change(edit func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	edit()
-	if u := &d.unsent; d.beatNow || len(u.Done)+len(u.Returned)+len(u.Faults) > 0 {
+	if u := &d.unsent; d.beatNow || d.reserved < d.reservedThen || len(u.Done)+len(u.Returned)+len(u.Faults) > 0 {
 		select {
 		case d.news <- struct{}{}:
 		default:
@@ -76,6 +81,33 @@ func (d *desk) follow(ctx context.Context, orders bus.Orders, start func(context
 
 func (d *desk) drain() { d.change(func() { d.draining, d.beatNow = true, true }) }
 
+// Reserve takes a slot away from jobs until release is called. It never waits, and fails once the worker drains.
+func (w *Worker) Reserve() (release func(), ok bool) {
+	d := &w.desk
+	d.change(func() {
+		if ok = !d.draining; ok {
+			d.reserved++
+			d.holders.Add(1)
+		}
+	})
+	if !ok {
+		return nil, false
+	}
+	return sync.OnceFunc(func() {
+		d.change(func() { d.reserved-- })
+		d.holders.Done()
+	}), true
+}
+
+func (d *desk) awaitReserved(ctx context.Context) {
+	ctx, free := context.WithCancel(ctx)
+	go func() {
+		d.holders.Wait()
+		free()
+	}()
+	<-ctx.Done()
+}
+
 func (d *desk) finish(work bus.Work, committed bool, fault error) {
 	d.change(func() {
 		d.held[work.Ref]()
@@ -101,7 +133,8 @@ func (w *Worker) nextReport(beat bool) bus.Report {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	r := d.unsent
-	d.unsent, r.Room = bus.Report{}, w.Offer.Slots
+	d.unsent, d.reservedThen = bus.Report{}, d.reserved
+	r.Room = max(1, w.Offer.Slots-d.reserved) // so that jobs never stand quite still
 	if waiting := w.Admission.waiting(); waiting > 0 {
 		r.Room = min(r.Room, max(1, len(d.held)-waiting+1))
 	}

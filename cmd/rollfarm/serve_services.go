@@ -20,6 +20,7 @@ import (
 	"github.com/rollfarm/rollfarm/orchestrator"
 	"github.com/rollfarm/rollfarm/orchestrator/access"
 	"github.com/rollfarm/rollfarm/orchestrator/api"
+	"github.com/rollfarm/rollfarm/orchestrator/direct"
 	"github.com/rollfarm/rollfarm/orchestrator/embedded"
 	"github.com/rollfarm/rollfarm/orchestrator/fleet"
 )
@@ -120,9 +121,13 @@ func (o *serveOptions) start(s *services) error {
 		return err
 	}
 	s.onClose(workers.Close)
+	hosts, err := direct.Open(s.ctx, door.Bus)
+	if err != nil {
+		return err
+	}
 	s.fleet = workers
 	s.api = api.New(api.Config{
-		Farm: farm, Blobs: blobs, Store: results.Sub("_uploads"), Tokens: tokens, Audit: o.audit, RequireTokens: o.auth, Fleet: workers,
+		Farm: farm, Stream: farm.NewStream(), Blobs: blobs, Store: results.Sub("_uploads"), Tokens: tokens, Audit: o.audit, RequireTokens: o.auth, Fleet: workers, Hosts: hosts,
 		Metrics: bothRegistries{registry, prometheus.Gatherers{registry, o.registry}}, Log: o.log, Rate: o.rate,
 		Health: func() error {
 			if !door.Bus.Connected() {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/http"
 	"os"
 	"strings"
 	"time"
@@ -105,6 +106,7 @@ func openWorker(ctx context.Context, dir home.Dir, flags workerFlags, farm *clie
 	runner := &worker.Runner{Snapshots: h.snapshots, Blobs: supply, TempDir: m.RunDir, Egress: gateway, Admission: worker.NewAdmission()}
 	h.worker = &worker.Worker{
 		Offer: offer, Plans: plan.NewReader(supply), Runner: runner, Admission: runner.Admission, Drain: flags.drain, Metrics: registry,
+		Mux:     http.NewServeMux(),
 		OnFault: func(err error) { log.Warn("fault", "error", err) },
 	}
 	return h, nil

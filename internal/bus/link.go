@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,6 +21,16 @@ type Offer struct {
 	Runtimes []Runtime `json:"runtimes"`
 	// Secrets names the keys that it holds.
 	Secrets []string `json:"secrets,omitempty"`
+}
+
+// Isolates reports whether one of the runtimes meets a floor.
+func (o Offer) Isolates(floor tasks.Isolation) bool {
+	return floor == "" || slices.ContainsFunc(o.Runtimes, func(r Runtime) bool { return r.Isolation.Satisfies(floor) })
+}
+
+// Suits reports whether the worker has what the terms need.
+func (o Offer) Suits(terms Terms) bool {
+	return o.Isolates(terms.Isolation) && !slices.ContainsFunc(terms.Secrets, func(name string) bool { return !slices.Contains(o.Secrets, name) })
 }
 
 // Runtime is one that works on a worker, and that its operator accepts.
@@ -168,12 +179,16 @@ func Ask[A any](ctx context.Context, b *Bus, topic string, question any) (answer
 }
 
 func send(conn *nats.Conn, subject string, message any) error {
-	if !conn.IsConnected() { // it would be kept, and arrive when it is no longer true
-		return nats.ErrDisconnected
-	}
 	data, err := json.Marshal(message)
 	if err != nil {
 		return err
+	}
+	return publish(conn, subject, data)
+}
+
+func publish(conn *nats.Conn, subject string, data []byte) error {
+	if !conn.IsConnected() { // it would be kept, and arrive when it is no longer true
+		return nats.ErrDisconnected
 	}
 	return conn.Publish(subject, data)
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io/fs"
 	"iter"
 	"strconv"
 	"strings"
@@ -102,6 +103,35 @@ func (b *Bus) Load(ctx context.Context, record Record) (tasks.Result, int, error
 		return tasks.Result{}, 0, err
 	}
 	return decode(append(data, record.tail...))
+}
+
+// LoadAt returns the result of a rollout's record. If that has been trimmed, the error wraps fs.ErrNotExist.
+func (b *Bus) LoadAt(ctx context.Context, r Range, sequence uint64, index int64) (tasks.Result, error) {
+	msg, err := b.results.GetMsg(ctx, sequence)
+	if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && (msg.Subject != resultPrefix+r.key() || newRecord(r, msg).Index != index) {
+		err = fs.ErrNotExist
+	}
+	if err != nil {
+		return tasks.Result{}, fmt.Errorf("read the results log: %w", err)
+	}
+	result, _, err := b.Load(ctx, newRecord(r, msg))
+	return result, err
+}
+
+// Notice signals when a result of the job is on its way into the log, until ctx ends. It may miss some.
+func (b *Bus) Notice(ctx context.Context, job string) (<-chan struct{}, error) {
+	news := make(chan struct{}, 1)
+	subscription, err := b.conn.Subscribe(resultPrefix+job+".>", func(*nats.Msg) {
+		select {
+		case news <- struct{}{}:
+		default:
+		}
+	})
+	if err != nil {
+		return nil, fmt.Errorf("listen on NATS: %w", err)
+	}
+	context.AfterFunc(ctx, func() { _ = subscription.Unsubscribe() })
+	return news, nil
 }
 
 // Read visits the records that the range has now after a sequence, in order.

@@ -107,6 +107,30 @@ func (r *Reader) FirstRollouts(ctx context.Context, digest string) (map[string]i
 	return first, nil
 }
 
+// Extent returns the first index of a rollout's task, and the one after its last.
+// It looks no further once they are more than most apart.
+func (r *Reader) Extent(ctx context.Context, digest string, index, most int64) (first, end int64, err error) {
+	m, err := r.Manifest(ctx, digest)
+	if err != nil {
+		return 0, 0, err
+	}
+	from := max(0, sort.Search(len(m.Chunks), func(i int) bool { return m.Chunks[i].First > index })-1)
+	for _, c := range m.Chunks[from:] {
+		chunk, err := r.chunk(ctx, c)
+		if err != nil {
+			return 0, 0, err
+		}
+		at := max(0, sort.Search(len(chunk.Rows), func(i int) bool { return chunk.Rows[i].First > index })-1)
+		for _, row := range chunk.Rows[at:] {
+			if row.First > index && row.Sample == 0 || end-first > most {
+				return first, end, nil
+			}
+			first, end = row.First-row.Sample, row.First+row.Count
+		}
+	}
+	return first, end, nil
+}
+
 // EachEnvironment visits each index, of count from first, at which the environment changes.
 // Equal keys mean equal environments, in any plan.
 func (r *Reader) EachEnvironment(ctx context.Context, digest string, first, count int64, visit func(index int64, key string)) error {

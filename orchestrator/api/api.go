@@ -18,7 +18,9 @@ import (
 	"github.com/rollfarm/rollfarm/internal/store"
 	"github.com/rollfarm/rollfarm/orchestrator"
 	"github.com/rollfarm/rollfarm/orchestrator/access"
+	"github.com/rollfarm/rollfarm/orchestrator/direct"
 	"github.com/rollfarm/rollfarm/orchestrator/schedule"
+	"github.com/rollfarm/rollfarm/orchestrator/tasksets"
 )
 
 // Farm is what the API needs of an *orchestrator.Farm.
@@ -49,7 +51,12 @@ type Config struct {
 	// RequireTokens is false only for a server on loopback.
 	RequireTokens bool
 	// Fleet serves workers under /v1/fleet/, and sees whole paths.
-	Fleet http.Handler
+	Fleet  http.Handler
+	Stream *orchestrator.Stream
+	// Hosts reaches workers directly.
+	Hosts *direct.Hosts
+	// Tasksets holds each user's named tasks.
+	Tasksets *tasksets.Sets
 	// Health says why the server cannot do its work, to anyone who asks.
 	Health  func() error
 	Metrics Registry
@@ -99,6 +106,7 @@ func newServer(config Config) *server {
 	s.addSubmit()
 	s.addJobs()
 	s.addFiles()
+	s.addStream()
 	s.addBlobs()
 	s.addTokens()
 	if s.Fleet != nil {

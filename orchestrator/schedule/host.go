@@ -30,17 +30,7 @@ type lease struct {
 	unseen int
 }
 
-func (h *host) isolates(terms bus.Terms) bool {
-	return slices.ContainsFunc(h.offer.Runtimes, func(r bus.Runtime) bool { return r.Isolation.Satisfies(terms.Isolation) })
-}
-
-// suits reports whether the host has what a job needs.
-func (h *host) suits(terms bus.Terms) bool {
-	return (terms.Isolation == "" || h.isolates(terms)) &&
-		!slices.ContainsFunc(terms.Secrets, func(name string) bool { return !slices.Contains(h.offer.Secrets, name) })
-}
-
-func (h *host) able(j *job) bool { return !h.draining && h.suits(j.terms) }
+func (h *host) able(j *job) bool { return !h.draining && h.offer.Suits(j.terms) }
 
 // use notes that the host is about to hold an environment's snapshot.
 func (h *host) use(environment string) {

@@ -96,9 +96,9 @@ func (b *board) unsuited(j *job) string {
 	for _, h := range b.hosts {
 		if h.able(j) && !h.aside() {
 			return ""
-		} else if h.suits(j.terms) {
+		} else if h.offer.Suits(j.terms) {
 			suited = append(suited, h)
-		} else if h.isolates(j.terms) {
+		} else if h.offer.Isolates(j.terms.Isolation) {
 			isolating++
 		}
 	}
@@ -109,7 +109,7 @@ func (b *board) unsuited(j *job) string {
 		return fmt.Sprintf("the workers that could run it, such as %s, are set aside; `rollfarm workers` shows an admin why", suited[i].offer.Name)
 	case suited != nil:
 		return "the workers that could run it are draining"
-	case isolating > 0 || j.terms.Isolation == "":
+	case isolating > 0:
 		return fmt.Sprintf("no worker that could run it holds the secrets that it names (%s); start one with --secret", strings.Join(j.terms.Secrets, ", "))
 	}
 	return fmt.Sprintf("no worker offers %s isolation; start one where `rollfarm doctor` finds it, or lower environment.isolation", j.terms.Isolation)
