@@ -4,11 +4,12 @@ export CGO_ENABLED = 0
 GOLANGCI_LINT_VERSION = v2.15.0
 GOLANGCI_LINT = .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)
 VENV = .tools/venv
+UV = .tools/uv/bin/uv
 # One that can import human_eval, if OpenAI's harness is to be measured.
 BENCH_PYTHON = python3
 PYTHON_SOURCE = $(shell git ls-files '*.py' | grep -v -e _test.py -e testdata/ -e /tests/)
 # Concurrent packages that do not link the Temporal server, which is slow to build twice.
-RACE = ./internal/... ./worker/egress ./worker/sandbox/internal/... ./worker/sandbox/runtimes
+RACE = ./internal/... ./orchestrator/schedule ./orchestrator/direct ./worker/egress ./worker/sandbox/internal/... ./worker/sandbox/runtimes
 # The whole jobs that the lab runs; it has no network and is slow.
 LAB_JOBS = TestDemo|TestHumanEval|TestCommandAgent|TestKillAndResume
 
@@ -52,6 +53,7 @@ bench: host build
 	go run ./bench/fork
 	go run ./bench/humaneval -python $(BENCH_PYTHON)
 	go run ./bench/read
+	go run ./bench/fleet
 
 host:
 	deploy/install-packages
@@ -80,6 +82,22 @@ $(VENV)/installed: deploy/dev-requirements.txt
 	deploy/install-packages --dev
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet -r $<
+	touch $@
+
+$(UV):
+	python3 -m venv .tools/uv
+	.tools/uv/bin/pip install --quiet uv==0.13.15
+
+.tools/models/installed: deploy/models-requirements.txt clients/python/pyproject.toml | $(UV)
+	test -e $(@D)/bin/python || micromamba create -q -y -p $(CURDIR)/$(@D) -c conda-forge python=3.13 pytorch-cpu=2.14.1
+	$(UV) pip install --quiet --python $(@D)/bin/python -r $< -e clients/python
+	touch $@
+
+# Harbor needs Python 3.12. Of verl, the tests use one module, which needs only requests.
+.tools/peers/installed: deploy/peers-requirements.txt clients/python/pyproject.toml | $(UV)
+	test -e $(@D)/bin/python || micromamba create -q -y -p $(CURDIR)/$(@D) -c conda-forge python=3.12
+	$(UV) pip install --quiet --python $(@D)/bin/python -r $< -e clients/python
+	$(UV) pip install --quiet --python $(@D)/bin/python --no-deps verl==0.9.1
 	touch $@
 
 $(GOLANGCI_LINT):
