@@ -33,6 +33,20 @@ const (
 // callTimeout bounds a call whose request or answer went down with a NATS server.
 const callTimeout = 10 * time.Second
 
+// bounded holds each JetStream call to callTimeout. The client applies that only
+// to a context without a deadline, and an activity has one that is a year away.
+func bounded(ctx context.Context) context.Context {
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) > callTimeout {
+		return undated{ctx}
+	}
+	return ctx
+}
+
+// undated hides a context's deadline, and still ends at it.
+type undated struct{ context.Context }
+
+func (undated) Deadline() (time.Time, bool) { return time.Time{}, false }
+
 // Config tunes a Bus. The zero value is ready for use.
 type Config struct {
 	// Replicas is how many NATS servers keep each stream; zero means one.
@@ -90,11 +104,11 @@ func (b *Bus) Connected() bool { return b.conn.IsConnected() }
 // subjects lists a stream's subjects that match filter and have messages.
 func (b *Bus) subjects(ctx context.Context, name, filter string) (map[string]uint64, error) {
 	// Info writes to its handle, so the shared ones cannot be used.
-	stream, err := b.js.Stream(ctx, name)
+	stream, err := b.js.Stream(bounded(ctx), name)
 	if err != nil {
 		return nil, err
 	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(filter))
+	info, err := stream.Info(bounded(ctx), jetstream.WithSubjectFilter(filter))
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +118,7 @@ func (b *Bus) subjects(ctx context.Context, name, filter string) (map[string]uin
 // each visits the messages that match subject and come after a sequence, in order.
 func each(ctx context.Context, stream jetstream.Stream, subject string, after uint64, visit func(*jetstream.RawStreamMsg) error) error {
 	for {
-		msg, err := stream.GetMsg(ctx, after+1, jetstream.WithGetMsgSubject(subject))
+		msg, err := stream.GetMsg(bounded(ctx), after+1, jetstream.WithGetMsgSubject(subject))
 		if errors.Is(err, jetstream.ErrMsgNotFound) {
 			return nil
 		} else if err != nil {
@@ -123,7 +137,7 @@ func follow(ctx context.Context, stream jetstream.Stream, subject string, after 
 	if after > 0 {
 		config.DeliverPolicy, config.OptStartSeq = jetstream.DeliverByStartSequencePolicy, after+1
 	}
-	consumer, err := stream.OrderedConsumer(ctx, config)
+	consumer, err := stream.OrderedConsumer(bounded(ctx), config)
 	if err != nil {
 		return fmt.Errorf("follow a NATS stream: %w", err)
 	}
@@ -141,7 +155,7 @@ func follow(ctx context.Context, stream jetstream.Stream, subject string, after 
 }
 
 func purge(ctx context.Context, stream jetstream.Stream, subject string, options ...jetstream.StreamPurgeOpt) error {
-	if err := stream.Purge(ctx, append(options, jetstream.WithPurgeSubject(subject))...); err != nil {
+	if err := stream.Purge(bounded(ctx), append(options, jetstream.WithPurgeSubject(subject))...); err != nil {
 		return fmt.Errorf("trim a NATS stream: %w", err)
 	}
 	return nil

@@ -71,7 +71,7 @@ func (b *Bits) Add(i int64) {
 func (b *Bus) Post(ctx context.Context, d Demand) error {
 	data, err := json.Marshal(d)
 	if err == nil {
-		_, err = b.js.Publish(ctx, workPrefix+d.key(), data)
+		_, err = b.js.Publish(bounded(ctx), workPrefix+d.key(), data)
 	}
 	if err != nil {
 		return fmt.Errorf("add to the work queue: %w", err)

@@ -76,12 +76,12 @@ func (c committer) Commit(ctx context.Context, r Range, index int64, result task
 		msg.Header.Set(chunksHeader, id)
 		for ; len(data) > chunkSize && err == nil; data = data[chunkSize:] {
 			// The id keeps a chunk that is sent twice from being stored twice.
-			_, err = c.js.Publish(ctx, chunkPrefix+r.key()+"."+id, data[:chunkSize], jetstream.WithMsgID(id+strconv.Itoa(len(data))))
+			_, err = c.js.Publish(bounded(ctx), chunkPrefix+r.key()+"."+id, data[:chunkSize], jetstream.WithMsgID(id+strconv.Itoa(len(data))))
 		}
 	}
 	if err == nil {
 		msg.Data = data
-		_, err = c.js.PublishMsg(ctx, msg)
+		_, err = c.js.PublishMsg(bounded(ctx), msg)
 	}
 	if err != nil {
 		return fmt.Errorf("add to the results log: %w", err)
@@ -107,7 +107,7 @@ func (b *Bus) Load(ctx context.Context, record Record) (tasks.Result, int, error
 
 // LoadAt returns the result of a rollout's record. If that has been trimmed, the error wraps fs.ErrNotExist.
 func (b *Bus) LoadAt(ctx context.Context, r Range, sequence uint64, index int64) (tasks.Result, error) {
-	msg, err := b.results.GetMsg(ctx, sequence)
+	msg, err := b.results.GetMsg(bounded(ctx), sequence)
 	if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && (msg.Subject != resultPrefix+r.key() || newRecord(r, msg).Index != index) {
 		err = fs.ErrNotExist
 	}

@@ -35,7 +35,7 @@ func (t Table[T]) Get(ctx context.Context, key string) (value T, revision Revisi
 	if !keyPattern.MatchString(key) {
 		return value, 0, fs.ErrNotExist
 	}
-	msg, err := t.bus.state.GetLastMsgForSubject(ctx, t.prefix+key)
+	msg, err := t.bus.state.GetLastMsgForSubject(bounded(ctx), t.prefix+key)
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return value, 0, fs.ErrNotExist
 	} else if err == nil {
@@ -56,7 +56,7 @@ func (t Table[T]) Swap(ctx context.Context, key string, value T, old Revision) (
 	if err != nil {
 		return 0, err
 	}
-	ack, err := t.bus.js.Publish(ctx, t.prefix+key, data, jetstream.WithExpectLastSequencePerSubject(old))
+	ack, err := t.bus.js.Publish(bounded(ctx), t.prefix+key, data, jetstream.WithExpectLastSequencePerSubject(old))
 	const anotherInFlight = 10164
 	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && (refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || refusal.ErrorCode == anotherInFlight) {
 		return 0, ErrConflict
