@@ -148,6 +148,8 @@ func (b *board) beat(h *host, beat bus.Beat) {
 			}
 		} else if s != nil && (s.state(ref.Index) == pending || s.state(ref.Index) == retrying) {
 			b.grant(h, j, s, ref) // an earlier scheduler gave it, or we had given up on the host
+		} else if s == nil && j != nil && len(j.stalls) > 0 {
+			j.adopting = b.now.Add(2 * b.interval()) // a stalled range may have yet to tell us what it lacks
 		} else {
 			stop = append(stop, ref)
 		}
@@ -163,6 +165,7 @@ func (b *board) beat(h *host, beat bus.Beat) {
 }
 
 func (b *board) grant(h *host, j *job, s *span, ref bus.Ref) {
+	b.release(h, ref) // it may hold one from before the rollout was wanted again
 	j.set(s, ref.Index, leased)
 	h.leases[ref] = &lease{job: j, span: s}
 	b.served++

@@ -44,6 +44,8 @@ type job struct {
 	// does while the ranges that are known leave a gap, until patience ends.
 	covered, extent int64
 	patience        time.Time
+	// Until adopting, none starts either: workers hold rollouts that have no lease yet.
+	adopting time.Time
 
 	// spans are the open ranges. counts and stalls are by a range's first index.
 	spans  []*span
@@ -191,6 +193,9 @@ func (j *job) wake(now time.Time) {
 	if now.After(j.patience) {
 		j.patience = time.Time{}
 	}
+	if now.After(j.adopting) {
+		j.adopting = time.Time{}
+	}
 	j.resting = slices.DeleteFunc(j.resting, func(index int64) bool {
 		t := j.troubles[index]
 		if t != nil && now.Before(t.due) {
@@ -248,7 +253,7 @@ func (j *job) next(warm []string, warmOnly bool) (int64, bool) {
 
 // open reports whether the job may have one more slot.
 func (j *job) open() bool {
-	return j.waiting > 0 && j.able > 0 && len(j.stalls) == 0 && (j.covered == j.extent || j.patience.IsZero()) &&
+	return j.waiting > 0 && j.able > 0 && len(j.stalls) == 0 && (j.covered == j.extent || j.patience.IsZero()) && j.adopting.IsZero() &&
 		!reached(j.running, j.terms.Concurrency) && !reached(j.owner.running, j.terms.Quota)
 }
 
