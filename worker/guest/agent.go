@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/yamux"
 
@@ -21,10 +22,13 @@ type agent struct {
 	upper, lower *os.Root
 	// outside is the folder above the root, on a kernel without mount namespaces.
 	outside  *os.File
-	shielded sync.Map // of *view, by number
+	shielded sync.Map      // of *view, by number
+	views    atomic.Uint32 // made so far, in all sessions
+	ports    sync.Map      // of chan net.Conn, by number
 	confine  confinement
 	// ownKernel says that clock and entropy are this sandbox's to set.
 	ownKernel bool
+	paused    bool
 
 	processes *processTable
 	python    *warmPython // nil without one
@@ -32,9 +36,15 @@ type agent struct {
 	user      account
 
 	mu      sync.Mutex
-	kills   map[uint32]chan struct{}
+	kills   map[streamName]chan struct{}
 	standby []*launch
 	roused  bool
+}
+
+// streamName tells a stream from those of earlier sessions.
+type streamName struct {
+	session *yamux.Session
+	id      uint32
 }
 
 // serve answers Hellos on stream, and after the one that starts a fork,
@@ -56,15 +66,27 @@ func (a *agent) serve(stream io.ReadWriteCloser) error {
 		case hello.Calibrate:
 			wire.Calibrate()
 			a.confine.firstTick = longestTick // only an emulated guest is calibrated
+		case hello.Pause && a.ownKernel:
+			a.paused, err = true, a.confine.freeze(true)
 		case hello.Start != nil && a.ownKernel:
-			err = assumeIdentity(*hello.Start)
+			if err = assumeIdentity(*hello.Start); err == nil && a.paused {
+				a.paused, err = false, a.confine.freeze(false)
+			}
 		}
 		if err := conn.SendMessage(withError(ready, err)); err != nil {
 			return err
 		}
-		if hello.Start != nil {
+		if hello.Start == nil {
+			continue
+		}
+		if !hello.Tunnel {
 			return a.serveRequests(stream)
 		}
+		tunnel := wire.NewTunnel(stream)
+		if err := a.serveRequests(tunnel); !tunnel.Ended() {
+			return err
+		}
+		a.shielded.Clear()
 	}
 }
 
@@ -109,12 +131,13 @@ func (a *agent) handle(stream *yamux.Stream) {
 	case request.Shield != nil:
 		err = a.shield(request.View, *request.Shield)
 	case request.Exec != nil:
-		a.exec(v, conn, *request.Exec, a.killSignal(stream.StreamID()))
-		a.forgetKillSignal(stream.StreamID())
+		name := streamName{stream.Session(), stream.StreamID()}
+		a.exec(v, conn, *request.Exec, a.killSignal(name))
+		a.forgetKillSignal(name)
 		return
 	case request.Kill != 0:
 		select {
-		case a.killSignal(request.Kill) <- struct{}{}:
+		case a.killSignal(streamName{stream.Session(), request.Kill}) <- struct{}{}:
 		default:
 		}
 		return
@@ -124,10 +147,16 @@ func (a *agent) handle(stream *yamux.Stream) {
 		data := &dataReader{conn: conn}
 		v.withFiles(func() { err = unpack(v.root, data) })
 		_, _ = io.Copy(io.Discard, data) // the host reads our answer only after its last write
+	case request.Restore:
+		data := &dataReader{conn: conn}
+		err = a.restoreFiles(data)
+		_, _ = io.Copy(io.Discard, data)
+	case request.Get != nil && request.Get.Exact:
+		err = a.saveFiles(request.Get.Limit, conn.Writer(wire.KindData))
 	case request.Get != nil:
 		v.withFiles(func() { err = a.pack(v, *request.Get, conn.Writer(wire.KindData)) })
 	case request.Listen != 0:
-		err = forward(stream.Session(), request.Listen)
+		err = a.forward(stream.Session(), request.Listen)
 	}
 	done := wire.Done{TooLarge: errors.Is(err, errTooLarge)}
 	if err != nil {
@@ -137,11 +166,11 @@ func (a *agent) handle(stream *yamux.Stream) {
 }
 
 // killSignal is made by whichever comes first, the command or its kill.
-func (a *agent) killSignal(id uint32) chan struct{} {
+func (a *agent) killSignal(id streamName) chan struct{} {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.kills == nil {
-		a.kills = map[uint32]chan struct{}{}
+		a.kills = map[streamName]chan struct{}{}
 	}
 	if a.kills[id] == nil {
 		a.kills[id] = make(chan struct{}, 1)
@@ -149,7 +178,7 @@ func (a *agent) killSignal(id uint32) chan struct{} {
 	return a.kills[id]
 }
 
-func (a *agent) forgetKillSignal(id uint32) {
+func (a *agent) forgetKillSignal(id streamName) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	delete(a.kills, id)

@@ -92,6 +92,14 @@ func (c *confinement) limit(env wire.Environment) error {
 	return err
 }
 
+// freeze holds every command still, or lets them go on. They get no signal.
+func (c *confinement) freeze(frozen bool) error {
+	if c.group == nil {
+		return errors.ErrUnsupported
+	}
+	return writeAt(int(c.group.Fd()), "cgroup.freeze", map[bool]string{false: "0", true: "1"}[frozen])
+}
+
 // joinThreadGroups moves the calling thread alone.
 func (c *confinement) joinThreadGroups() error {
 	for _, tasks := range c.threadGroups {

@@ -49,6 +49,8 @@ type packer struct {
 	out    *tar.Writer
 	left   int64
 	inodes map[[2]uint64]string
+	// exact is set for saveFiles.
+	exact bool
 }
 
 func (p *packer) whole(resolved, name string) error {
@@ -72,6 +74,9 @@ func (p *packer) whole(resolved, name string) error {
 // image. Deletions are what the image has and the merged view lacks, which
 // needs none of an overlay's own marks.
 func (p *packer) changed(resolved, name string, parentInImage bool) error {
+	if p.exact && isKernels(name) {
+		return nil
+	}
 	var old fs.FileInfo
 	if parentInImage {
 		old, _ = p.agent.lower.Lstat(resolved)
@@ -131,6 +136,8 @@ func (p *packer) write(resolved, name string, info fs.FileInfo) (err error) {
 		if header.Linkname, err = p.root.Readlink(resolved); err != nil {
 			return unlessGone(err)
 		}
+	case p.exact && info.Mode()&fs.ModeNamedPipe != 0:
+		header.Typeflag = tar.TypeFifo
 	case !info.Mode().IsRegular():
 		return nil // sockets, pipes and devices mean nothing elsewhere
 	case p.inodes[inode] != "" && p.inodes[inode] != name:
@@ -148,7 +155,13 @@ func (p *packer) write(resolved, name string, info fs.FileInfo) (err error) {
 			p.inodes[inode] = name
 		}
 		header.Typeflag, header.Size = tar.TypeReg, info.Size()
+		if p.exact {
+			return p.exactFile(header, f)
+		}
 		return p.file(header, f)
+	}
+	if p.exact {
+		return p.exactOther(resolved, header)
 	}
 	return p.header(header)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -13,6 +14,16 @@ import (
 const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 
 var harmlessDevices = []string{"null", "zero", "full", "random", "urandom", "tty"}
+
+var deviceLinks = map[string]string{
+	"ptmx": "pts/ptmx", "fd": "/proc/self/fd",
+	"stdin": "/proc/self/fd/0", "stdout": "/proc/self/fd/1", "stderr": "/proc/self/fd/2",
+}
+
+// isProvidedDevice reports whether every sandbox finds the same thing under this name in /dev.
+func isProvidedDevice(name string) bool {
+	return name == "pts" || deviceLinks[name] != "" || slices.Contains(harmlessDevices, name)
+}
 
 // steps runs calls until one fails, and keeps that error.
 type steps struct{ err error }
@@ -73,10 +84,7 @@ func (s *steps) devices(root string) {
 		return err
 	})
 	s.mount("tmpfs", dev+"/shm", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=1777")
-	for name, target := range map[string]string{
-		"ptmx": "pts/ptmx", "fd": "/proc/self/fd",
-		"stdin": "/proc/self/fd/0", "stdout": "/proc/self/fd/1", "stderr": "/proc/self/fd/2",
-	} {
+	for name, target := range deviceLinks {
 		s.do("link /dev/"+name, func() error { return os.Symlink(target, filepath.Join(dev, name)) })
 	}
 }

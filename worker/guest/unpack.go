@@ -2,6 +2,7 @@ package guest
 
 import (
 	"archive/tar"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -25,6 +26,10 @@ const (
 // is swapped meanwhile, leads through /proc to a descriptor of ours.
 func unpack(root *os.Root, from io.Reader) error {
 	u := unpacker{root: root, written: map[string]bool{}}
+	return u.all(from)
+}
+
+func (u *unpacker) all(from io.Reader) error {
 	defer u.leave()
 	entries := tar.NewReader(from)
 	for {
@@ -51,6 +56,8 @@ type unpacker struct {
 	parentName, parentPath string
 	written                map[string]bool
 	dirs                   []*tar.Header
+	// exact is set for restoreFiles.
+	exact bool
 }
 
 func (u *unpacker) leave() {
@@ -85,10 +92,16 @@ func (u *unpacker) entry(header *tar.Header, content io.Reader) error {
 	if err := u.enter(folder, header); err != nil {
 		return err
 	}
-	if strings.HasPrefix(base, whiteoutPrefix) {
+	name, dir := path.Join(u.parentPath, base), int(u.parent.Fd())
+	var more details
+	if record := header.PAXRecords[detailsRecord]; u.exact && record != "" {
+		if err := json.Unmarshal([]byte(record), &more); err != nil {
+			return err
+		}
+		defer more.setAttributes(dir, base)
+	} else if strings.HasPrefix(base, whiteoutPrefix) {
 		return u.whiteOut(base)
 	}
-	name, dir := path.Join(u.parentPath, base), int(u.parent.Fd())
 	u.written[name] = true
 	var old unix.Stat_t
 	exists := unix.Fstatat(dir, base, &old, unix.AT_SYMLINK_NOFOLLOW) == nil
@@ -96,7 +109,7 @@ func (u *unpacker) entry(header *tar.Header, content io.Reader) error {
 		if old.Mode&unix.S_IFMT == unix.S_IFDIR {
 			return u.describe(name, base, header)
 		}
-		if target, err := securejoin.SecureJoin("/", name); err == nil {
+		if target, err := securejoin.SecureJoin("/", name); err == nil && !u.exact {
 			if info, err := u.root.Lstat(relative(target)); err == nil && info.IsDir() {
 				return nil
 			}
@@ -112,7 +125,7 @@ func (u *unpacker) entry(header *tar.Header, content io.Reader) error {
 	case tar.TypeDir:
 		err = unix.Mkdirat(dir, base, 0o700)
 	case tar.TypeReg:
-		return writeFile(dir, base, header, content)
+		return writeFile(dir, base, header, more, content)
 	case tar.TypeSymlink:
 		err = unix.Symlinkat(header.Linkname, dir, base)
 	case tar.TypeFifo:
@@ -162,13 +175,15 @@ func (u *unpacker) whiteOut(base string) error {
 	return nil
 }
 
-func writeFile(dir int, base string, header *tar.Header, content io.Reader) error {
+func writeFile(dir int, base string, header *tar.Header, more details, content io.Reader) error {
 	fd, err := unix.Openat(dir, base, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return err
 	}
 	f := os.NewFile(uintptr(fd), base)
-	if header.Size > 0 {
+	if more.Size > 0 {
+		err = more.writeExtents(f, content)
+	} else if header.Size > 0 {
 		_, err = io.CopyBuffer(struct{ io.Writer }{f}, content, make([]byte, min(header.Size, 128<<10)))
 	}
 	// The mode comes after the owner, whose change clears setuid.

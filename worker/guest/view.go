@@ -66,7 +66,7 @@ func (a *agent) shield(number uint32, dirs []string) (err error) {
 	v := &view{private: map[string]uint64{}}
 	var root *os.File
 	v.files, err = newThread(func() error {
-		s := steps{err: a.branch(number)}
+		s := steps{err: a.branch()}
 		outermost := "\x00"
 		for _, dir := range slices.Sorted(slices.Values(pinned)) {
 			if strings.HasPrefix(dir+"/", outermost+"/") {
@@ -151,11 +151,11 @@ func (a *agent) recursively() uintptr {
 }
 
 // branch gives the calling thread a copy of the mounts that it can change alone.
-func (a *agent) branch(number uint32) error {
+func (a *agent) branch() error {
 	if a.outside == nil {
 		return unix.Unshare(unix.CLONE_NEWNS)
 	}
-	s, root := steps{err: enter(a.outside)}, fmt.Sprint("/tmp/view-", number)
+	s, root := steps{err: enter(a.outside)}, fmt.Sprint("/tmp/view-", a.views.Add(1))
 	s.mount("/merged", root, "", unix.MS_BIND, "")
 	for _, special := range []string{"/proc", "/sys", "/dev", "/dev/pts", "/dev/shm"} {
 		s.mount("/merged"+special, root+special, "", unix.MS_BIND, "")

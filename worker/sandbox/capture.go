@@ -12,7 +12,9 @@ type Capturer interface {
 	// Forks of the capture start in that state, may outlive the sandbox and
 	// earlier captures, and report Changes against the base snapshot, which must
 	// stay open as long as the capture. No other call may be under way.
-	// Listeners and views end; Listen again, here and in each fork.
+	// Listeners and views end; Listen again, here and in each fork. Until then,
+	// connections to those ports wait. Ending the context does the sandbox no harm.
+	// Another failure may lose it, and every later call then fails the same way.
 	// After an error that wraps process.ErrBroken, destroy the sandbox.
 	Capture(ctx context.Context) (Snapshot, error)
 }

@@ -3,7 +3,8 @@
 // The stream starts with plain frames: the host sends a Hello and the guest
 // answers it, as often as needed. A snapshot is taken between two such
 // exchanges. After the Hello that starts a fork, the stream carries yamux, and
-// each of its streams opens with one Request.
+// each of its streams opens with one Request. A fork that may be captured has
+// yamux inside a Tunnel, and when that ends the stream carries Hellos again.
 package wire
 
 import (

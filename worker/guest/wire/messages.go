@@ -12,7 +12,7 @@ const VsockPort = 1024
 // MaxConnections is how many a guest forwards at once; the rest wait.
 const MaxConnections = 320
 
-// Hello is a step before multiplexing starts. One field is set.
+// Hello is a step before multiplexing starts. One field is set, besides Tunnel.
 type Hello struct {
 	// Prepare warms the guest for its snapshot.
 	Prepare *Environment `json:"prepare,omitempty"`
@@ -22,6 +22,11 @@ type Hello struct {
 	Calibrate bool `json:"calibrate,omitempty"`
 	// Start turns a restored guest into a fork.
 	Start *Identity `json:"start,omitempty"`
+	// Tunnel says that the session after Start runs in a Tunnel.
+	Tunnel bool `json:"tunnel,omitempty"`
+	// Pause holds running commands until the next Start, where they would
+	// otherwise run for a moment with a sibling's entropy and clock.
+	Pause bool `json:"pause,omitempty"`
 }
 
 // Environment is what commands run in.
@@ -69,6 +74,8 @@ type Request struct {
 	Ping bool `json:"ping,omitempty"`
 	// Put is followed by a tar, and answered with Done.
 	Put bool `json:"put,omitempty"`
+	// Restore is like Put, for the tar of an exact Get.
+	Restore bool `json:"restore,omitempty"`
 	// Get is answered with a tar, then Done.
 	Get *Get `json:"get,omitempty"`
 	// Shield makes View, with these folders private, and is answered with Done.
@@ -110,6 +117,8 @@ type Get struct {
 	Paths   []string `json:"paths"`
 	Limit   int64    `json:"limit"`
 	Changed bool     `json:"changed,omitempty"`
+	// Exact asks, in place of Paths, for all that a new sandbox needs to have the same files.
+	Exact bool `json:"exact,omitempty"`
 }
 
 // Done ends a request.

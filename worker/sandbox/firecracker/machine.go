@@ -48,6 +48,10 @@ type machine struct {
 	dirHandle *os.File
 	group     *host.Group
 	stream    *os.File
+	// uid is the jailed VMM's user, or 0.
+	uid int
+	// tracksWrites says that Firecracker knows which pages were written since the restore.
+	tracksWrites bool
 }
 
 // start runs a VMM in a folder with links to the shared files and a copy of the scratch disk.
@@ -102,6 +106,7 @@ func (m *machine) launch(v *vmm, id string, config vm.Config) error {
 	cmd.Dir = m.dir
 	if v.jailer != "" {
 		uid := int(firstUID + (uidStart+uidsUsed.Add(1))%uidCount)
+		m.uid = uid
 		if err := os.Chown(filepath.Join(m.dir, vm.ScratchFile), uid, uid); err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package firecracker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 
@@ -24,6 +25,12 @@ const (
 	apiName    = "api"
 )
 
+// A restored machine has links to shared files under the snapshot's own names, so it saves under these.
+const (
+	savedMemory = "saved-memory"
+	savedState  = "saved-state"
+)
+
 type vmm struct {
 	host                     *host.Host
 	program, jailer, version string
@@ -35,7 +42,7 @@ func (v *vmm) Describe(context.Context) vm.Traits {
 
 // Each SDK call below is given our context, in place of the SDK's own half-second timeout.
 
-func (v *vmm) Boot(ctx context.Context, config vm.Config) (vm.Template, error) {
+func (v *vmm) Boot(ctx context.Context, config vm.Config) (vm.Instance, error) {
 	m, err := v.start(ctx, config, map[string]string{imageName: config.Image, kernelName: config.Kernel, initrdName: config.Initrd})
 	if err != nil {
 		return nil, err
@@ -46,7 +53,7 @@ func (v *vmm) Boot(ctx context.Context, config vm.Config) (vm.Template, error) {
 	if err != nil {
 		return nil, m.Explain(errors.Join(err, m.Destroy()))
 	}
-	return &template{m, config.Dir}, nil
+	return m, nil
 }
 
 func (m *machine) configure(ctx context.Context, config vm.Config) error {
@@ -81,7 +88,8 @@ func (m *machine) configure(ctx context.Context, config vm.Config) error {
 	return err
 }
 
-func (v *vmm) Start(ctx context.Context, config vm.Config) (vm.Blank, error) {
+// Restore has Firecracker map the memory file privately, so forks share the pages that they do not write.
+func (v *vmm) Restore(ctx context.Context, config vm.Config) (vm.Instance, error) {
 	m, err := v.start(ctx, config, map[string]string{
 		imageName:     config.Image,
 		vm.MemoryFile: filepath.Join(config.Dir, vm.MemoryFile),
@@ -90,43 +98,63 @@ func (v *vmm) Start(ctx context.Context, config vm.Config) (vm.Blank, error) {
 	if err != nil {
 		return nil, err
 	}
+	m.tracksWrites = config.Live
+	_, err = m.api.LoadSnapshot(ctx,
+		&models.SnapshotLoadParams{MemFilePath: new(vm.MemoryFile), SnapshotPath: new(vm.StateFile), ResumeVM: true, EnableDiffSnapshots: m.tracksWrites},
+		func(p *ops.LoadSnapshotParams) { p.SetContext(ctx) })
+	if err == nil {
+		err = m.dialGuest(ctx)
+	}
+	if err != nil {
+		return nil, m.Explain(errors.Join(err, m.Destroy()))
+	}
 	return m, nil
 }
 
-// Restore has Firecracker map the memory file privately, so forks share the pages that they do not write.
-func (m *machine) Restore(ctx context.Context) error {
-	_, err := m.api.LoadSnapshot(ctx, &models.SnapshotLoadParams{MemFilePath: new(vm.MemoryFile), SnapshotPath: new(vm.StateFile), ResumeVM: true},
-		func(p *ops.LoadSnapshotParams) { p.SetContext(ctx) })
+func (m *machine) Save(ctx context.Context, dir string) error {
+	host.CloseFiles(m.stream)
+	_, err := m.api.PatchVM(ctx, &models.VM{State: sdk.String(models.VMStatePaused)}, func(p *ops.PatchVMParams) { p.SetContext(ctx) })
 	if err != nil {
 		return err
 	}
-	return m.dialGuest(ctx)
-}
-
-// template is a booted machine, and the folder that its snapshot goes to.
-type template struct {
-	*machine
-	snapshotDir string
-}
-
-func (t *template) Save(ctx context.Context) error {
-	host.CloseFiles(t.stream)
-	_, err := t.api.PatchVM(ctx, &models.VM{State: sdk.String(models.VMStatePaused)}, func(p *ops.PatchVMParams) { p.SetContext(ctx) })
-	if err != nil {
+	params := &models.SnapshotCreateParams{MemFilePath: new(savedMemory), SnapshotPath: new(savedState)}
+	if m.tracksWrites {
+		// Given a memory file that exists, Firecracker writes just the changed pages into it.
+		params.SnapshotType = models.SnapshotCreateParamsSnapshotTypeDiff
+		if err := m.lend(filepath.Join(dir, vm.MemoryFile), savedMemory); err != nil {
+			return err
+		}
+	}
+	if _, err = m.api.CreateSnapshot(ctx, params, func(p *ops.CreateSnapshotParams) { p.SetContext(ctx) }); err != nil {
 		return err
 	}
-	_, err = t.api.CreateSnapshot(ctx, &models.SnapshotCreateParams{MemFilePath: new(vm.MemoryFile), SnapshotPath: new(vm.StateFile)},
-		func(p *ops.CreateSnapshotParams) { p.SetContext(ctx) })
-	if err != nil {
-		return err
-	}
-	t.Kill()
-	for _, file := range []string{vm.MemoryFile, vm.StateFile, vm.ScratchFile} {
-		// Every jailed fork must read these, and none may write them.
-		path := filepath.Join(t.snapshotDir, file)
-		if err := errors.Join(os.Rename(filepath.Join(t.dir, file), path), os.Lchown(path, os.Geteuid(), os.Getegid()), os.Chmod(path, 0o644)); err != nil {
+	m.Kill()
+	for name, file := range map[string]string{savedMemory: vm.MemoryFile, savedState: vm.StateFile, vm.ScratchFile: vm.ScratchFile} {
+		if err := m.takeBack(name, filepath.Join(dir, file)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// lend moves a file to where the VMM can write it.
+func (m *machine) lend(path, name string) error {
+	if m.uid != 0 {
+		if err := os.Chown(path, m.uid, m.uid); err != nil {
+			return err
+		}
+	}
+	return os.Rename(path, filepath.Join(m.dir, name))
+}
+
+// takeBack moves a file out of a dead VMM's folder. Every jailed fork must read it, and none may write it.
+func (m *machine) takeBack(name, path string) error {
+	if err := os.Rename(filepath.Join(m.dir, name), path); err != nil {
+		return err
+	}
+	// A guest that has taken over its VMM could leave a link to a file of the host's.
+	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() {
+		return errors.Join(fmt.Errorf("the VMM left no regular file as %s", name), err)
+	}
+	return errors.Join(os.Chown(path, os.Geteuid(), os.Getegid()), os.Chmod(path, 0o644))
 }

@@ -2,6 +2,7 @@
 package gvisor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"github.com/rollfarm/rollfarm/worker/guest/wire"
 	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
+	"github.com/rollfarm/rollfarm/worker/sandbox/internal/live"
 	"github.com/rollfarm/rollfarm/worker/sandbox/internal/ready"
 	"github.com/rollfarm/rollfarm/worker/sandbox/internal/remote"
 )
@@ -121,7 +123,7 @@ func (r *Runtime) snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snap
 	if err != nil {
 		return nil, errors.Join(err, tree.Close())
 	}
-	s.info.Runtime, s.info.Digest = name, "sha256:"+digest
+	s.info.Runtime, s.info.Digest, s.info.CapturesMemory = name, "sha256:"+digest, true
 	return ready.Keep(s), nil
 }
 
@@ -148,7 +150,7 @@ func (s *snapshot) build(ctx context.Context, dir string, guest host.Program, sp
 		_, err = remote.Greet(ctx, m.stream, wire.Hello{Rehearse: true})
 	}
 	if err == nil {
-		err = s.runtime.host.Run(exec.CommandContext(ctx, s.runtime.runsc, m.arguments("checkpoint", "--image-path", dir)...))
+		err = m.Save(ctx, dir)
 	}
 	if err = errors.Join(err, m.Destroy()); errors.As(err, new(*sandbox.BuildError)) {
 		return err
@@ -158,12 +160,24 @@ func (s *snapshot) build(ctx context.Context, dir string, guest host.Program, sp
 	return cache.WriteJSON(dir, infoFile, info)
 }
 
-func (s *snapshot) Fork(ctx context.Context, _ sandbox.ForkOptions) (sandbox.Sandbox, error) {
-	m, err := s.start("restore", "--bundle", s.entry.Path, "--image-path", s.entry.Path)
+// restore starts from the checkpoint in dir, or from the snapshot's own.
+func (s *snapshot) restore(_ context.Context, dir string) (live.Machine, error) {
+	m, err := s.start("restore", "--bundle", s.entry.Path, "--image-path", cmp.Or(dir, s.entry.Path))
 	if err != nil {
 		return nil, err
 	}
-	fork, err := remote.Connect(ctx, m.stream, m, s.info)
+	return m, nil
+}
+
+func (s *snapshot) Fork(ctx context.Context, options sandbox.ForkOptions) (sandbox.Sandbox, error) {
+	if options.Live {
+		return (&live.Base{Host: s.runtime.host, Info: s.info, Start: s.restore}).Fork(ctx)
+	}
+	m, err := s.restore(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	fork, err := remote.Connect(ctx, m.Stream(), m, s.info)
 	if err != nil {
 		return nil, m.Explain(fmt.Errorf("restore a gVisor checkpoint: %w", err))
 	}

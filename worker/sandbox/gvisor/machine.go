@@ -1,8 +1,10 @@
 package gvisor
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,6 +20,7 @@ const sentryOverhead = 1 << 30
 // machine is one runsc, with the processes that it starts.
 type machine struct {
 	*host.Process
+	runtime      *Runtime
 	id, stateDir string
 	group        *host.Group
 	stream       pipes
@@ -29,7 +32,7 @@ func (m *machine) arguments(command string, options ...string) []string {
 
 func (s *snapshot) start(command string, options ...string) (*machine, error) {
 	h, limits := s.runtime.host, s.limits
-	m := &machine{id: host.NewID()}
+	m := &machine{runtime: s.runtime, id: host.NewID()}
 	m.stateDir = filepath.Join(h.RunDir, m.id)
 	var err error
 	// The agent holds commands to the limits; these keep the host safe in between its checks.
@@ -54,6 +57,13 @@ func (s *snapshot) start(command string, options ...string) (*machine, error) {
 		return nil, errors.Join(fmt.Errorf("start runsc: %w", err), m.Destroy())
 	}
 	return m, nil
+}
+
+func (m *machine) Stream() io.ReadWriteCloser { return m.stream }
+
+// Save takes a checkpoint, which holds the sandbox's files too, since they are in its memory.
+func (m *machine) Save(ctx context.Context, dir string) error {
+	return m.runtime.host.Run(exec.CommandContext(ctx, m.runtime.runsc, m.arguments("checkpoint", "--image-path", dir)...))
 }
 
 func (m *machine) CPU() (time.Duration, bool) { return m.group.CPU() }

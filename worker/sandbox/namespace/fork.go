@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -16,13 +17,42 @@ import (
 	"github.com/rollfarm/rollfarm/worker/guest/wire"
 	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
+	"github.com/rollfarm/rollfarm/worker/sandbox/internal/live"
 	"github.com/rollfarm/rollfarm/worker/sandbox/internal/remote"
 )
 
 func (s *snapshot) Fork(ctx context.Context, options sandbox.ForkOptions) (sandbox.Sandbox, error) {
-	t, err := s.liveTemplate(ctx)
+	if options.Live {
+		start := func(ctx context.Context, _ string) (live.Machine, error) { return s.start(ctx, options) }
+		// Files lie on the disk and in /dev/shm, and a tar's headers take room too.
+		limit := 2 * (s.spec.Limits.Disk + s.spec.Limits.Memory)
+		return (&live.Base{Host: s.runtime.host, Info: s.info, Start: start, FileLimit: limit}).Fork(ctx)
+	}
+	m, err := s.start(ctx, options)
 	if err != nil {
 		return nil, err
+	}
+	fork, err := remote.Connect(ctx, m.stream, m.machine, s.info)
+	if err != nil {
+		return nil, m.Explain(fmt.Errorf("start a sandbox: %w", err))
+	}
+	return fork, nil
+}
+
+// started is a machine that has yet to be greeted.
+type started struct {
+	*machine
+	template *template
+	stream   *os.File
+}
+
+func (m started) Stream() io.ReadWriteCloser { return m.stream }
+func (m started) Explain(err error) error    { return m.template.Explain(err) }
+
+func (s *snapshot) start(ctx context.Context, options sandbox.ForkOptions) (started, error) {
+	t, err := s.liveTemplate(ctx)
+	if err != nil {
+		return started{}, err
 	}
 	m := &machine{host: s.runtime.host, group: &host.Group{}}
 	var r request
@@ -33,13 +63,9 @@ func (s *snapshot) Fork(ctx context.Context, options sandbox.ForkOptions) (sandb
 	host.CloseFiles(r.files...)
 	if err != nil {
 		host.CloseFiles(stream)
-		return nil, errors.Join(fmt.Errorf("start a sandbox: %w", err), m.Destroy())
+		return started{}, errors.Join(fmt.Errorf("start a sandbox: %w", err), m.Destroy())
 	}
-	fork, err := remote.Connect(ctx, stream, m, s.info)
-	if err != nil {
-		return nil, t.Explain(fmt.Errorf("start a sandbox: %w", err))
-	}
-	return fork, nil
+	return started{m, t, stream}, nil
 }
 
 // equip makes what only the host can, and puts the sandbox's ends of it in r.
@@ -73,6 +99,11 @@ func (s *snapshot) equip(ctx context.Context, m *machine, r *request, options sa
 		return stream, err
 	}
 	m.group = group
+	if options.Live { // the agent holds commands still while it saves their files
+		if err := s.runtime.delegate(group.Unified, "cgroup.freeze"); err != nil {
+			return stream, err
+		}
+	}
 	return stream, s.addCgroups(r, group)
 }
 

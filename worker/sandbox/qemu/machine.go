@@ -35,7 +35,7 @@ func (v *vmm) Describe(context.Context) vm.Traits {
 }
 
 // Boot maps the memory file shared, so that it is the snapshot once the machine stops.
-func (v *vmm) Boot(ctx context.Context, config vm.Config) (vm.Template, error) {
+func (v *vmm) Boot(ctx context.Context, config vm.Config) (vm.Instance, error) {
 	scratch, err := os.OpenFile(filepath.Join(config.Dir, vm.ScratchFile), os.O_RDWR, 0)
 	if err != nil {
 		return nil, err
@@ -51,17 +51,27 @@ func (v *vmm) Boot(ctx context.Context, config vm.Config) (vm.Template, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.statePath = filepath.Join(config.Dir, vm.StateFile)
 	return m, nil
 }
 
-// Start maps the memory file privately, so forks share the pages that they do not write.
-func (v *vmm) Start(ctx context.Context, config vm.Config) (vm.Blank, error) {
+// Restore maps the memory file privately, so forks share the pages that they do not write.
+func (v *vmm) Restore(ctx context.Context, config vm.Config) (vm.Instance, error) {
 	scratch, err := v.host.TempFile()
 	if err != nil {
 		return nil, err
 	}
-	defer host.CloseFiles(scratch)
+	m, err := v.restore(ctx, config, scratch)
+	if err == nil && config.Live {
+		return &liveMachine{m, scratch, config.Memory}, nil
+	}
+	host.CloseFiles(scratch)
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+func (v *vmm) restore(ctx context.Context, config vm.Config, scratch *os.File) (*machine, error) {
 	if err := host.CopySparse(scratch, filepath.Join(config.Dir, vm.ScratchFile)); err != nil {
 		return nil, err
 	}
@@ -70,11 +80,18 @@ func (v *vmm) Start(ctx context.Context, config vm.Config) (vm.Blank, error) {
 		return nil, err
 	}
 	defer host.CloseFiles(state)
-	m, err := v.start(config, "off", []*os.File{scratch, state}, "-incoming", "defer")
+	arguments := []string{"-incoming", "defer"}
+	if config.Captured { // saveDevices writes neither of these sections
+		arguments = append(arguments, "-global", "migration.send-configuration=off", "-machine", "suppress-vmdesc=on")
+	}
+	m, err := v.start(config, "off", []*os.File{scratch, state}, arguments...)
 	if err != nil {
 		return nil, err
 	}
-	if err := m.monitor.open(ctx); err != nil {
+	if err = m.monitor.open(ctx); err == nil {
+		err = m.monitor.restore(ctx, stateFD)
+	}
+	if err != nil {
 		return nil, m.Explain(errors.Join(err, m.Destroy()))
 	}
 	return m, nil
@@ -132,18 +149,16 @@ func (v *vmm) arguments(config vm.Config, share string) []string {
 // machine is one QEMU process.
 type machine struct {
 	*host.Process
-	host      *host.Host
-	stream    *os.File
-	monitor   *monitor
-	statePath string
+	host    *host.Host
+	stream  *os.File
+	monitor *monitor
 }
 
 func (m *machine) Stream() io.ReadWriteCloser { return m.stream }
 
-func (m *machine) Restore(ctx context.Context) error { return m.monitor.restore(ctx, stateFD) }
-
-func (m *machine) Save(ctx context.Context) error {
-	state, err := os.Create(m.statePath)
+// Save is for a booted machine, whose memory and scratch disk are in dir already.
+func (m *machine) Save(ctx context.Context, dir string) error {
+	state, err := os.Create(filepath.Join(dir, vm.StateFile))
 	if err != nil {
 		return err
 	}
@@ -167,4 +182,26 @@ func (m *machine) Destroy() error {
 	m.Kill()
 	host.CloseFiles(m.stream, m.monitor.socket)
 	return nil
+}
+
+// liveMachine is a restored machine that can be saved again.
+type liveMachine struct {
+	*machine
+	scratch    *os.File
+	memorySize int64
+}
+
+func (m *liveMachine) Save(ctx context.Context, dir string) error {
+	if err := m.monitor.saveDevices(ctx, filepath.Join(dir, vm.StateFile)); err != nil {
+		return err
+	}
+	if err := saveWrittenPages(ctx, m.PID(), filepath.Join(dir, vm.MemoryFile), m.memorySize); err != nil {
+		return fmt.Errorf("save the guest's memory: %w", err)
+	}
+	return vm.CopyInto(filepath.Join(dir, vm.ScratchFile), m.scratch)
+}
+
+func (m *liveMachine) Destroy() error {
+	defer host.CloseFiles(m.scratch)
+	return m.machine.Destroy()
 }

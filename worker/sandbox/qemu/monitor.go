@@ -68,6 +68,18 @@ func (m *monitor) save(ctx context.Context, state *os.File) error {
 	return m.await(ctx, func(r reply) bool { return r.Event == "MIGRATION" && r.Data.Status == "completed" })
 }
 
+// saveDevices stops the machine, which finishes its disk writes, and saves all
+// but its memory. Migration would leave out only memory that is mapped shared.
+// Despite its name, the command needs no Xen.
+func (m *monitor) saveDevices(ctx context.Context, path string) error {
+	quoted, _ := json.Marshal(path)
+	_, err := fmt.Fprintf(m.socket, `{"execute":"stop"}{"execute":"xen-save-devices-state","id":"saved","arguments":{"filename":%s,"live":false}}`, quoted)
+	if err != nil {
+		return err
+	}
+	return m.await(ctx, func(r reply) bool { return r.ID == "saved" })
+}
+
 func (m *monitor) await(ctx context.Context, wanted func(reply) bool) error {
 	defer context.AfterFunc(ctx, func() { _ = m.socket.SetReadDeadline(time.Now()) })()
 	for {

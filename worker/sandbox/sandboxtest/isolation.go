@@ -56,8 +56,11 @@ func (s *suite) identity(t *testing.T) {
 	// By now the snapshot is well over a second old.
 	before := time.Now()
 	b := s.fork(t)
-	forkTook := time.Since(before)
-	before = time.Now()
+	b.expectClock(time.Since(before))
+}
+
+func (b box) expectClock(forkTook time.Duration) {
+	t, before := b.t, time.Now()
 	nanos, err := strconv.ParseInt(b.output(process.Command{Argv: []string{"date", "+%s%N"}}), 10, 64)
 	must(t, err)
 	if at := time.Unix(0, nanos); at.Before(before.Add(-max(time.Second, forkTook))) || at.After(time.Now().Add(time.Second)) {

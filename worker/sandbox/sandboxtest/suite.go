@@ -24,6 +24,7 @@ var limits = tasks.Limits{CPUs: 1, Memory: 128 << 20, Disk: 256 << 20, Processes
 func Run(t *testing.T, runtime string) {
 	t.Run("Forks", func(t *testing.T) { runForks(t, runtime) })
 	t.Run("Destroy", (&suite{runtime: runtime}).destroy)
+	t.Run("CaptureClose", (&suite{runtime: runtime}).captureClose)
 }
 
 func runForks(t *testing.T, runtime string) {
@@ -56,6 +57,10 @@ func runForks(t *testing.T, runtime string) {
 		{"Identity", s.identity},
 		{"Isolation", s.isolation},
 		{"Shield", s.shield},
+		{"CaptureMemory", s.captureMemory},
+		{"CaptureFiles", s.captureFiles},
+		{"CaptureServices", s.captureServices},
+		{"CaptureLimits", s.captureLimits},
 		{"Blame", s.blame},
 		{"BadEnvironment", s.badEnvironment},
 	} {
@@ -92,7 +97,12 @@ func (s *suite) fork(t *testing.T) box { return forkOf(t, s.snapshot) }
 
 func forkOf(t *testing.T, snapshot sandbox.Snapshot) box {
 	t.Helper()
-	fork, err := snapshot.Fork(t.Context(), sandbox.ForkOptions{})
+	return forkWith(t, snapshot, sandbox.ForkOptions{})
+}
+
+func forkWith(t *testing.T, snapshot sandbox.Snapshot, options sandbox.ForkOptions) box {
+	t.Helper()
+	fork, err := snapshot.Fork(t.Context(), options)
 	must(t, err)
 	t.Cleanup(func() { must(t, fork.Destroy()) })
 	return box{fork, t}

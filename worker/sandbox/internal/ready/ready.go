@@ -11,7 +11,7 @@ import (
 )
 
 // Keep wraps a snapshot whose forks come from package remote, are slow to start, and are the same
-// whatever their options.
+// whatever their options, Live apart.
 func Keep(inner sandbox.Snapshot) sandbox.Snapshot {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &snapshot{Snapshot: inner, ctx: ctx, cancel: cancel}
@@ -30,7 +30,7 @@ type snapshot struct {
 }
 
 func (s *snapshot) Fork(ctx context.Context, options sandbox.ForkOptions) (sandbox.Sandbox, error) {
-	if options.OnDemand {
+	if options.OnDemand || options.Live {
 		return s.Snapshot.Fork(ctx, options)
 	}
 	if spare := s.replaceSpare(); spare != nil {

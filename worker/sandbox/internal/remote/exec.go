@@ -170,7 +170,7 @@ func (e *execution) stop(limit process.Status) {
 }
 
 func (e *execution) exit(last wire.Event) (process.Exit, error) {
-	exit := process.Exit{Status: last.Status, Code: last.Code & 0xff, CPU: e.clock.cpu, PeakMemory: max(0, last.PeakMemory)}
+	exit := process.Exit{Status: last.Status, Code: last.Code & 0xff, CPU: e.clock.cpu, PeakMemory: max(0, last.PeakMemory), Wall: e.clock.wall}
 	e.unequipped = last.Unequipped
 	switch last.Status {
 	case process.Exited, process.MemoryLimit, process.ProcessLimit, process.DiskLimit:

@@ -67,12 +67,16 @@ func Digest(runtime string, spec sandbox.Spec, machine ...any) string {
 	return cache.Digest(runtime, spec.Root.Digest(), spec, machine)
 }
 
+func newIdentity() *wire.Identity {
+	identity := &wire.Identity{Entropy: make([]byte, 64), UnixNano: time.Now().UnixNano()}
+	_, _ = rand.Read(identity.Entropy)
+	return identity
+}
+
 // Connect gives a restored guest its identity and returns it as a sandbox.
 // On failure it destroys machine.
 func Connect(ctx context.Context, stream io.ReadWriteCloser, machine Machine, info sandbox.Info) (sandbox.Sandbox, error) {
-	identity := wire.Identity{Entropy: make([]byte, 64), UnixNano: time.Now().UnixNano()}
-	_, _ = rand.Read(identity.Entropy)
-	_, err := Greet(ctx, stream, wire.Hello{Start: &identity})
+	_, err := Greet(ctx, stream, wire.Hello{Start: newIdentity()})
 	var session *yamux.Session
 	if err == nil {
 		session, err = yamux.Client(stream, wire.Multiplexing())

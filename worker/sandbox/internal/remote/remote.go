@@ -72,10 +72,15 @@ func (r *remote) broke(ctx context.Context, cause error) error {
 		return errDestroyed
 	}
 	_ = r.session.Close() // so that no other call waits it out again
-	if fault := r.machine.Fault(true); fault != nil {
+	return Blame(r.machine, cause)
+}
+
+// Blame turns a guest's failure into the host's fault, if it has one, or else process.ErrBroken.
+func Blame(machine Machine, cause error) error {
+	if fault := machine.Fault(true); fault != nil {
 		return fault
 	}
-	if machine, ok := r.machine.(interface{ Explain(error) error }); ok {
+	if machine, ok := machine.(interface{ Explain(error) error }); ok {
 		cause = machine.Explain(cause)
 	}
 	return fmt.Errorf("%w: %v", process.ErrBroken, cause)

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"path/filepath"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/kernel"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
+	"github.com/rollfarm/rollfarm/worker/sandbox/internal/live"
 	"github.com/rollfarm/rollfarm/worker/sandbox/internal/ready"
 	"github.com/rollfarm/rollfarm/worker/sandbox/internal/remote"
 )
@@ -36,6 +36,8 @@ type Config struct {
 	CPUs           int
 	Memory         int64
 	DiskRate       int64
+	// Live says that the restored machine may be saved, and Captured that such a one left Dir.
+	Live, Captured bool
 }
 
 // VMM is the part that differs between the microVM runtimes.
@@ -43,9 +45,9 @@ type VMM interface {
 	// Describe is called only on a VMM that works.
 	Describe(ctx context.Context) Traits
 	// Boot starts a machine on the scratch disk in config.Dir.
-	Boot(ctx context.Context, config Config) (Template, error)
-	// Start starts a VMM with no machine in it yet, and a copy of that disk.
-	Start(ctx context.Context, config Config) (Blank, error)
+	Boot(ctx context.Context, config Config) (Instance, error)
+	// Restore starts the machine that was saved in config.Dir, on a copy of its scratch disk.
+	Restore(ctx context.Context, config Config) (Instance, error)
 }
 
 // Traits describe a VMM on this host.
@@ -58,24 +60,11 @@ type Traits struct {
 
 // Instance is a running machine.
 type Instance interface {
-	remote.Machine
-	// Stream leads to the guest agent.
-	Stream() io.ReadWriteCloser
-	// Explain adds what the machine printed to err.
-	Explain(err error) error
-}
-
-// Blank is a VMM that waits for a snapshot.
-type Blank interface {
-	Instance
-	Restore(ctx context.Context) error
-}
-
-// Template is a booted machine.
-type Template interface {
-	Instance
-	// Save stops it, and leaves its memory, state and scratch disk in the snapshot's folder.
-	Save(ctx context.Context) error
+	live.Machine
+	// Save stops it for good, and leaves its memory, state and scratch disk in
+	// dir. For a booted machine that is its config.Dir. For a restored one, dir
+	// starts with a copy of the memory that it was restored from.
+	Save(ctx context.Context, dir string) error
 }
 
 // Runtime makes a VMM's snapshots.
@@ -101,7 +90,7 @@ func (r *Runtime) Snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snap
 	if err != nil {
 		return nil, err
 	}
-	s := &snapshot{vmm: r.VMM, image: image, config: configFor(spec, filepath.Join(image.Path, diskFile))}
+	s := &snapshot{host: r.Host, vmm: r.VMM, image: image, config: configFor(spec, filepath.Join(image.Path, diskFile))}
 	digest := remote.Digest(traits.Name, spec, traits, KernelArguments, guest.Digest, linux.Digest, host.Class())
 	s.entry, err = r.Host.Cache.Get(ctx, "snapshot-"+digest, func(dir string) error {
 		r.Host.Notice("booting a " + traits.Name + " microVM to take its snapshot")
@@ -115,6 +104,7 @@ func (r *Runtime) Snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snap
 	}
 	s.config.Dir = s.entry.Path
 	s.info.Digest, s.info.Runtime, s.info.Emulated = "sha256:"+digest, traits.Name, traits.Emulated
+	s.info.CapturesMemory = true
 	return ready.Keep(s), nil
 }
 
@@ -145,7 +135,7 @@ func (r *Runtime) build(ctx context.Context, dir string, config Config, linux *k
 		_, err = remote.Greet(ctx, machine.Stream(), wire.Hello{Rehearse: true})
 	}
 	if err == nil {
-		err = machine.Save(ctx)
+		err = machine.Save(ctx, dir)
 	}
 	if err = errors.Join(err, machine.Destroy()); err != nil {
 		return machine.Explain(fmt.Errorf("take the snapshot: %w", err))
@@ -154,7 +144,7 @@ func (r *Runtime) build(ctx context.Context, dir string, config Config, linux *k
 }
 
 // boot starts a machine in config.Dir and warms it.
-func (r *Runtime) boot(ctx context.Context, config Config, linux *kernel.Kernel, spec sandbox.Spec) (Template, sandbox.Info, error) {
+func (r *Runtime) boot(ctx context.Context, config Config, linux *kernel.Kernel, spec sandbox.Spec) (Instance, sandbox.Info, error) {
 	initrd, err := initramfs(ctx, r.Host, linux, r.VMM.Describe(ctx).Modules)
 	if err != nil {
 		return nil, sandbox.Info{}, err
