@@ -38,3 +38,37 @@ func TestAServerRefusesAnotherFarmsResults(t *testing.T) {
 		t.Errorf("it does not say where the results were:\n%s", output)
 	}
 }
+
+func TestAWorkerThatMayNotRunAJobLeavesItToOthers(t *testing.T) {
+	f := startFarm(t)
+	endpoint := freeAddress(t) // never called
+	f.startWorker(nil, "--name", "strict").awaitLog("working")
+	f.startWorker(nil, "--name", "permitted", "--allow-private", endpoint).awaitLog("working")
+	await(t, "both workers", func() bool { return strings.Count(f.expect(0, "workers"), "ready") == 2 })
+	id := f.submit(writeJob(t, `
+tasks: [{prompt: 2+2, score: {type: answer, expected: '4'}}]
+agent: {command: echo 4, endpoints: {llm: "http://`+endpoint+`"}}
+rollouts: 40
+`))
+	f.expect(0, "watch", id)
+	if workers := f.expect(0, "workers", "--json"); !strings.Contains(workers, "set_aside") {
+		t.Errorf("neither is set aside:\n%s", workers)
+	}
+}
+
+func TestAJobOutlivesTheLossOfAllState(t *testing.T) {
+	results := t.TempDir()
+	f, job := startFarm(t, "--results", results), answersJob(t, 20)
+	id := f.submit(job, "--key", "k")
+	f.expect(1, "cancel", id, "--wait")
+	f.expect(0, "retry", id)
+	f.expect(1, "cancel", id, "--wait")
+	f.stop()
+
+	f = startFarm(t, "--results", results)
+	f.expect(2, "submit", answersJob(t, 21), "--key", "k")
+	f.expect(1, "submit", job, "--key", "k", "--wait")
+	f.startWorker(nil)
+	f.expect(0, "retry", id, "--wait")
+	wantEachOnce(t, f.rows(id), 20)
+}

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -155,21 +154,40 @@ func (f *Farm) create(ctx context.Context, id string, s Submission) error {
 		return fmt.Errorf("%v", err) // a missing plan is no missing job
 	}
 	terms := bus.Terms{
-		Owner: s.Owner, Priority: s.Priority, Concurrency: s.Concurrency, Quota: s.Quota,
-		Submitted: time.Now().UTC(), Isolation: manifest.Isolation,
+		Owner: s.Owner, Priority: s.Priority, Concurrency: manifest.Agent.Concurrency(s.Concurrency), Quota: s.Quota,
+		Submitted: time.Now().UTC(), Isolation: manifest.Isolation, Secrets: manifest.Agent.Secrets(),
 	}
-	for _, endpoint := range manifest.Agent.Endpoints {
-		if endpoint.Secret != "" && !slices.Contains(terms.Secrets, endpoint.Secret) {
-			terms.Secrets = append(terms.Secrets, endpoint.Secret)
-		}
+	job := Job{Identity: Identity{ID: id, Plan: s.Plan, RangeSize: DefaultRangeSize}, Name: manifest.Name, Rollouts: manifest.Rollouts, Terms: terms}
+	results := f.Results(id)
+	err = results.Create(ctx, JobFile, store.Bytes(s.Source))
+	used := errors.Is(err, fs.ErrExist)
+	if used {
+		err = adopt(ctx, results, &job)
 	}
-	slices.Sort(terms.Secrets)
-	if err := f.Results(id).Replace(ctx, JobFile, store.Bytes(s.Source)); err != nil {
-		return fmt.Errorf("write to %s: %v", f.Results(id), err)
+	if errors.Is(err, ErrKeyReused) {
+		return err
+	} else if err != nil {
+		return fmt.Errorf("use %s: %v", results, err)
 	}
-	_, err = f.records.table.Swap(ctx, id, record{Version: recordVersion, Job: Job{
-		Identity: Identity{ID: id, Plan: s.Plan, RangeSize: DefaultRangeSize}, Name: manifest.Name, Rollouts: manifest.Rollouts, Terms: terms,
-	}}, 0)
+	if _, err = f.records.table.Swap(ctx, id, record{Version: recordVersion, Job: job}, 0); err == nil && used {
+		err = results.Replace(ctx, JobFile, store.Bytes(s.Source)) // the one there may be from a submission that failed
+	}
+	return err
+}
+
+// adopt has a job carry on from the parts that an earlier one of its key left, whose record was lost.
+func adopt(ctx context.Context, results store.Store, job *Job) error {
+	earlier, err := Identify(ctx, results)
+	if earlier == nil {
+		return err
+	} else if earlier.Plan != job.Plan {
+		return ErrKeyReused
+	}
+	job.Identity = *earlier
+	published, err := Survey(ctx, results, *job)
+	if err == nil {
+		job.Generation = published.Generation
+	}
 	return err
 }
 

@@ -2,10 +2,10 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
-	"github.com/rollfarm/rollfarm/scoring"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/image"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
@@ -33,7 +33,16 @@ type placed struct {
 }
 
 func (p placed) Acquire(ctx context.Context, env tasks.Environment) (sandbox.Snapshot, func(), error) {
-	return p.pool.acquire(ctx, p.job, p.runtime, env)
+	snapshot, release, err := p.pool.acquire(ctx, p.job, p.runtime, env)
+	if failure, ok := errors.AsType[*sandbox.BuildError](err); ok && failure.OnThisHost {
+		err = errors.New(failure.Reason) // a farm fault, which another worker may not have
+	}
+	return snapshot, release, err
+}
+
+// notPermitted is a farm fault, since another worker may have been told otherwise.
+func notPermitted(err error) error {
+	return fmt.Errorf("the worker's operator has not permitted this: %v", err)
 }
 
 // prefetcher is a blob.Source whose blobs may be far away.
@@ -45,8 +54,8 @@ type prefetcher interface {
 // checks the endpoints, sees that the files are on this host, and picks the runtime.
 func (l *life) settleIn(ctx context.Context, r *Runner, pool *SnapshotPool) (Snapshots, error) {
 	if r.Egress != nil && l.rollout.Stored == nil {
-		if err := r.Egress.Check(ctx, l.rollout.Agent.Endpoints); err != nil {
-			return nil, &scoring.TaskError{Reason: "the worker's operator has not permitted this: " + err.Error()}
+		if err := r.Egress.Check(ctx, l.rollout.Agent.Servers()); err != nil {
+			return nil, notPermitted(err)
 		}
 	}
 	if source, ok := r.Blobs.(prefetcher); ok {

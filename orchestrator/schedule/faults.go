@@ -12,8 +12,8 @@ import (
 const (
 	// MaxAttempts is how many farm faults turn a rollout into an error row.
 	MaxAttempts = 3
-	// maxLosses ends a rollout that takes down each worker that runs it. Deaths
-	// are counted apart from faults, since most have nothing to do with the rollout.
+	// maxLosses ends a rollout that takes down each worker that runs it, or that only hosts set aside
+	// can run. These are counted apart from faults, since most have nothing to do with the rollout.
 	maxLosses = 10
 	// A host is shaky after this many faults in a row, and gets retries last.
 	shakyAfter = 3
@@ -87,7 +87,7 @@ func (b *board) failed(h *host, fault bus.Fault) {
 	if h.aside() {
 		h.probes++
 		h.probeAt = b.now.Add(b.lease << min(h.probes, 5))
-		l.job.set(l.span, fault.Index, pending)
+		b.excuseRollout(h, l, fault.Ref, fault.Reason)
 		return
 	}
 	t := l.job.trouble(fault.Index)
@@ -109,9 +109,14 @@ func (b *board) lost(h *host, ref bus.Ref) {
 		return
 	}
 	b.metrics.retries.WithLabelValues("silence").Inc()
+	b.excuseRollout(h, l, ref, fmt.Sprintf("it was lost %d times, last with a worker that died or went silent; see the workers' logs", maxLosses))
+}
+
+// excuseRollout runs it again at no cost in attempts, though not without end.
+func (b *board) excuseRollout(h *host, l *lease, ref bus.Ref, reason string) {
 	t := l.job.trouble(ref.Index)
 	if t.losses++; t.losses >= maxLosses {
-		b.abandon(h, l, ref, fmt.Sprintf("%d workers in turn died or went silent while they ran it; see their logs", t.losses))
+		b.abandon(h, l, ref, reason)
 	} else {
 		l.job.set(l.span, ref.Index, pending)
 	}

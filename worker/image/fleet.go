@@ -72,7 +72,7 @@ func (b *build) agree(key, lost string, work func() (string, error)) (string, er
 	q := fleetwire.Question{Key: key, Lost: lost, Scope: fmt.Sprint(b.job.ID, " ", b.job.Generation)}
 	answer, err := b.Fleet.Agree(b.ctx, q, func() (fleetwire.Answer, error) {
 		value, err := work()
-		if failure, ok := errors.AsType[*sandbox.BuildError](err); ok && b.ctx.Err() == nil {
+		if failure, ok := errors.AsType[*sandbox.BuildError](err); ok && !failure.OnThisHost && b.ctx.Err() == nil {
 			return fleetwire.Answer{Failure: strings.ToValidUTF8(failure.Reason[:min(len(failure.Reason), maxFailure)], "")}, nil
 		}
 		return fleetwire.Answer{Value: value}, err

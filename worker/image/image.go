@@ -204,7 +204,7 @@ func failf(format string, args ...any) error {
 // during names the step that failed. Rows show a BuildError's Reason alone, so it goes in there.
 func during(step string, err error) error {
 	if failure, ok := errors.AsType[*sandbox.BuildError](err); ok {
-		return failf("%s: %s", step, failure.Reason)
+		return &sandbox.BuildError{Reason: step + ": " + failure.Reason, OnThisHost: failure.OnThisHost}
 	} else if err != nil {
 		return fmt.Errorf("%s: %w", step, err)
 	}

@@ -239,7 +239,7 @@ func judge(err error) error {
 	if answer, ok := errors.AsType[*transport.Error](err); ok {
 		switch answer.StatusCode {
 		case http.StatusUnauthorized, http.StatusForbidden:
-			return failf("access is denied; check the name, or `docker login` on the worker: %v", answer)
+			return &sandbox.BuildError{Reason: fmt.Sprint("access is denied; check the name, or `docker login` on the worker: ", answer), OnThisHost: true}
 		case http.StatusNotFound, http.StatusBadRequest, http.StatusGone:
 			return failf("the registry does not have it; check the name and the tag: %v", answer)
 		}
