@@ -13,7 +13,7 @@ RACE = ./internal/... ./orchestrator/schedule ./orchestrator/direct ./worker/egr
 # The whole jobs that the lab runs; it has no network and is slow.
 LAB_JOBS = TestDemo|TestHumanEval|TestCommandAgent|TestKillAndResume
 
-.PHONY: build demo test check-deploy test-firecracker test-cgroup2 lint bench host dev clean
+.PHONY: build demo test test-python test-peers test-models check-deploy test-firecracker test-cgroup2 lint bench host dev clean
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/...
@@ -22,10 +22,22 @@ demo: host build
 	rm -rf out/demo
 	bin/rollfarm run examples/demo/job.yaml --out out/demo --allow-emulation
 
-test: dev build
+test: dev build test-python
 	go test -timeout 40m ./...
 	CGO_ENABLED=1 go test -race $(RACE)
 	CGO_ENABLED=1 go test -race -run 'TestWorker|TestAdmission|Pool' ./worker
+
+test-python: dev build
+	cd clients/python && ../../$(VENV)/bin/pytest -q
+
+# Other projects' own clients against a real farm, and the adapters' types against their source.
+test-peers: host build .tools/peers/installed
+	.tools/peers/bin/mypy --cache-dir .mypy_cache/peers clients/python/src examples/inspect
+	.tools/peers/bin/pytest -q clients/python/tests/peers
+
+# Fetches a small model, and trains it.
+test-models: host build .tools/models/installed
+	.tools/models/bin/pytest -q clients/python/tests/models
 
 check-deploy: build .tools/promtool .tools/compose/installed
 	go test -count 1 -v ./deploy

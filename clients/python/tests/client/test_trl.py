@@ -1,0 +1,96 @@
+"""The adapters, called as the trainer calls them. tests/models has the trainer itself."""
+
+import asyncio
+import inspect
+import json
+import pickle
+from types import SimpleNamespace
+
+import pytest
+from support import ADD, ANSWER, RIGHT, WRONG
+
+from rollfarm import FarmError
+from rollfarm.trl import Environment, async_reward, reward
+
+
+def chat(role, text):
+    return [{"role": role, "content": text}]
+
+
+def call(function, prompt, completions, **row):
+    columns = {name: [cell] * len(completions) for name, cell in row.items()}
+    prompts, tokens = [prompt] * len(completions), [[1]] * len(completions)
+    state = SimpleNamespace(global_step=7)
+    return function(prompts=prompts, completions=completions, completion_ids=tokens, trainer_state=state, **columns)
+
+
+def test_tasks_by_id_with_run_and_step(proxy):
+    function = reward(proxy.client.put_taskset("adding", [ADD]), run="grpo", client=proxy.client)
+    assert call(function, "Add.", [RIGHT, WRONG], task_id="add", level=3) == [1, 0]
+    sent = json.loads(proxy.requests[-1][2])
+    assert (sent["run"], sent["step"], sent["items"][0]) == ("grpo", 7, {"task_id": "add", "completion": RIGHT})
+    with pytest.raises(ValueError, match="id_column"):
+        call(function, "Add.", [RIGHT], name="add")
+
+
+def test_tasks_from_columns(farm):
+    answers = [chat("assistant", "It is 4."), chat("assistant", "It is 5.")]
+    assert call(reward(), chat("user", "2 + 2?"), answers, question="2 + 2?", answer="#### 4") == [1, 0]
+    assert call(reward(), chat("user", "2 + 2?"), answers, expected=5, cases=None) == [0, 1]
+    assert call(reward(defaults={"columns": {"expected": "gold"}}), "2 + 2?", answers, gold="4") == [1, 0]
+    assert call(reward(), "Add.", [RIGHT, WRONG], task=ADD) == [1, 0]
+    humaneval = {"entry_point": "add", "test": "def check(f): assert f(2, 3) == 5"}
+    assert call(reward(), "def add(a, b):\n", ["    return a + b", "    return a"], **humaneval) == [1, 0]
+
+
+def test_a_prompt_that_is_not_humanevals_code_earns_no_zero(farm):
+    humaneval = {"entry_point": "add", "test": "def check(f): assert f(2, 3) == 5"}
+    with pytest.raises(ValueError, match="taskset"):
+        call(reward(), chat("user", "Finish this, please:\ndef add(a, b):\n"), [RIGHT], **humaneval)
+
+
+def test_a_fault_is_none_and_is_logged(farm):
+    logged = {}
+    tests = ["assert add(2, 3) == 5", "import no_such_module\nassert add(2, 3)"]
+    columns = {"entry_point": ["add"] * 2, "tests": tests, "log_metric": logged.__setitem__}
+    assert reward()(prompts=["Add."] * 2, completions=[RIGHT] * 2, log_extra=logged.__setitem__, **columns) == [1, None]
+    assert logged == {"rollfarm/unscored": 0.5, "verdict": ["passed", "error"]}
+
+
+def test_both_functions_are_recognised_and_can_be_pickled(farm):
+    blocking, asynchronous = pickle.loads(pickle.dumps([reward(), async_reward()]))
+    assert inspect.iscoroutinefunction(asynchronous) and not inspect.iscoroutinefunction(blocking)
+    assert asyncio.run(call(asynchronous, "", [RIGHT, WRONG], task=ADD)) == [1, 0]
+    assert call(blocking, "", [RIGHT], task=ADD) == [1]
+
+
+def test_each_episode_is_fresh(client):
+    environment = Environment(client.put_taskset("answers", [ANSWER]), timeout=1)
+    assert environment.reset(prompt=chat("user", ""), task_id="answer") == ANSWER["prompt"]
+    environment.write_file("answer.txt", "4")
+    assert environment.shell("echo 2 >> answer.txt; echo no >&2; exit 3") == "no\n\n[exit code 3]"
+    assert environment.read_file("answer.txt") == "42\n"
+    assert environment.get_reward() == 1
+    assert environment.reset(prompt=chat("user", "Go."), task_id="answer") is None
+    assert environment.shell("ls; sleep 600") == "\n[timeout]"
+    assert environment.get_reward() == 0
+
+
+def test_only_the_farms_fault_takes_an_episodes_reward(proxy):
+    environment = Environment(client=proxy.client)
+    environment.reset(prompt="Go.", task=ANSWER)
+    for mistake in ["", "a\0b", "x" * 2_000_000, 7]:
+        try:
+            environment.shell(mistake)
+        except (FarmError, TypeError):
+            pass
+    for mistake in ["", "missing", "a\0b", "x" * 100_000, "/dev/zero", "/etc"]:
+        with pytest.raises((FarmError, OSError, ValueError)):
+            environment.read_file(mistake)
+    assert environment.get_reward() == 0
+
+    environment.reset(prompt="Go.", task=ANSWER)
+    proxy.faults = [(503, {})]
+    with pytest.raises(FarmError):
+        environment.shell("echo 42 > answer.txt")
+    assert environment.get_reward() is None
