@@ -161,7 +161,7 @@ func (c *compiler) addTask(ctx context.Context, at tasks.Position, task tasks.Ta
 		c.faults.add(at.Errorf("%v", err))
 		return nil
 	}
-	if c.job.Dataset != nil && c.job.Agent.Kind == tasks.AgentCommand && task.Prompt == "" && len(task.Steps) == 0 {
+	if c.job.Dataset != nil && (c.job.Agent.Kind == tasks.AgentCommand || c.job.Agent.Kind == tasks.AgentModel) && task.Prompt == "" && len(task.Steps) == 0 {
 		c.unprompted.add(task.ID)
 	}
 	if len(c.someIDs) < 5000 {

@@ -23,9 +23,12 @@ import (
 // rows there, outside its quotes, where it could start a formula.
 const maxCell = 32000
 
-// resultColumns are the names of tasks.Result's fields, in order.
+// resultColumns are the names of tasks.Result's fields, in order, up to those of side tables.
 var resultColumns = func() (names []string) {
 	for field := range reflect.TypeFor[tasks.Result]().Fields() {
+		if field.Tag.Get("table") != "" {
+			break
+		}
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 		names = append(names, name)
 	}

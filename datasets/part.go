@@ -34,14 +34,24 @@ var longColumns = [][]string{
 }
 
 // PartWriter writes one Parquet file of results. It is not safe for concurrent use.
-type PartWriter struct {
-	file     *parquet.GenericWriter[row]
-	buffered int
-}
+type PartWriter struct{ *groupWriter[row] }
 
 // NewPartWriter starts a file on w. The file's metadata is the given pairs and
 // the schema version, under "rollfarm.schema_version".
 func NewPartWriter(w io.Writer, metadata map[string]string) *PartWriter {
+	return &PartWriter{newGroupWriter[row](w, metadata, longColumns)}
+}
+
+// Write adds a row. Bytes of text that are not UTF-8 become U+FFFD.
+func (w *PartWriter) Write(result tasks.Result) error { return w.write(toRow(result)) }
+
+// groupWriter writes a file whose row groups are bounded in size.
+type groupWriter[Row any] struct {
+	file     *parquet.GenericWriter[Row]
+	buffered int
+}
+
+func newGroupWriter[Row any](w io.Writer, metadata map[string]string, longColumns [][]string) *groupWriter[Row] {
 	options := []parquet.WriterOption{
 		parquet.Compression(&parquet.Zstd),
 		parquet.MaxRowsPerRowGroup(maxGroupRows),
@@ -52,18 +62,16 @@ func NewPartWriter(w io.Writer, metadata map[string]string) *PartWriter {
 	for _, path := range longColumns {
 		options = append(options, parquet.SkipPageBounds(path...), parquet.SkipPageStatistics(path...))
 	}
-	file := parquet.NewGenericWriter[row](w, options...)
+	file := parquet.NewGenericWriter[Row](w, options...)
 	for _, key := range slices.Sorted(maps.Keys(metadata)) {
 		file.SetKeyValueMetadata(validText(key), validText(metadata[key]))
 	}
 	file.SetKeyValueMetadata(schemaVersionKey, schemaVersion)
-	return &PartWriter{file: file}
+	return &groupWriter[Row]{file: file}
 }
 
-// Write adds a row. Bytes of text that are not UTF-8 become U+FFFD.
-func (w *PartWriter) Write(result tasks.Result) error {
-	r, size := toRow(result)
-	if _, err := w.file.Write([]row{r}); err != nil {
+func (w *groupWriter[Row]) write(r Row, size int) error {
+	if _, err := w.file.Write([]Row{r}); err != nil {
 		return err
 	}
 	if w.buffered += size; w.buffered < maxGroupBytes {
@@ -74,7 +82,7 @@ func (w *PartWriter) Write(result tasks.Result) error {
 }
 
 // Close finishes the file. It neither syncs nor closes the underlying writer.
-func (w *PartWriter) Close() error { return w.file.Close() }
+func (w *groupWriter[Row]) Close() error { return w.file.Close() }
 
 // ReadPart yields the rows of a file in order. An error ends the sequence.
 func ReadPart(path string) iter.Seq2[tasks.Result, error] { return readPart(path, 16, (*row).result) }

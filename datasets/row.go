@@ -52,6 +52,10 @@ type row struct {
 	ScoreMS    float64 `parquet:"score_ms"`
 	CPUMS      float64 `parquet:"cpu_ms"`
 	PeakMemory int64   `parquet:"peak_memory"`
+
+	Turns            *int64 `parquet:"turns,optional"`
+	PromptTokens     *int64 `parquet:"prompt_tokens,optional"`
+	CompletionTokens *int64 `parquet:"completion_tokens,optional"`
 }
 
 // rewardRow is the part of row that statistics need.
@@ -115,6 +119,7 @@ func toRow(r tasks.Result) (row, int) {
 		Snapshot: text(r.Snapshot), Worker: text(r.Worker),
 		QueueMS: r.QueueMS, ForkMS: r.ForkMS, AgentMS: r.AgentMS, ScoreMS: r.ScoreMS,
 		CPUMS: r.CPUMS, PeakMemory: r.PeakMemory,
+		Turns: r.Turns, PromptTokens: r.PromptTokens, CompletionTokens: r.CompletionTokens,
 	}
 	if !r.StartedAt.IsZero() {
 		out.StartedAt = r.StartedAt.UnixMicro()
@@ -146,6 +151,7 @@ func (r *row) result() tasks.Result {
 		Snapshot: r.Snapshot, Worker: r.Worker,
 		QueueMS: r.QueueMS, ForkMS: r.ForkMS, AgentMS: r.AgentMS, ScoreMS: r.ScoreMS,
 		CPUMS: r.CPUMS, PeakMemory: r.PeakMemory,
+		Turns: r.Turns, PromptTokens: r.PromptTokens, CompletionTokens: r.CompletionTokens,
 	}
 	if r.StartedAt != 0 {
 		out.StartedAt = time.UnixMicro(r.StartedAt).UTC()

@@ -76,13 +76,21 @@ func (c *Checker) Environment(e *Environment) error {
 
 // Agent returns the first fault of a.
 func (c *Checker) Agent(a *Agent) error {
-	c.read("agent", a.Kind, choiceOf(AgentCommand, AgentSamples, AgentOracle, AgentNop))
+	c.read("agent", a.Kind, choiceOf(AgentCommand, AgentModel, AgentSamples, AgentOracle, AgentNop))
 	c.time("agent.wall_time", a.WallTime, maxDuration)
 	c.optionalTime("agent.cpu_time", a.CPUTime)
-	if a.Kind == AgentCommand {
+	switch {
+	case a.Kind == AgentModel:
+		c.model("agent.model", a.Model)
+		if a.Command != "" || a.Image != nil || len(a.Endpoints) > 0 {
+			c.fail("agent", "only a command agent takes command, image and endpoints")
+		}
+	case a.Model != nil:
+		c.fail("agent", "only a model agent takes model")
+	case a.Kind == AgentCommand:
 		c.read("agent.command", a.Command, argument)
-	} else if !reflect.DeepEqual(*a, Agent{Kind: a.Kind, WallTime: a.WallTime, CPUTime: a.CPUTime}) {
-		c.fail("agent", "only a command agent takes more than wall_time and cpu_time")
+	case !reflect.DeepEqual(*a, Agent{Kind: a.Kind, WallTime: a.WallTime, CPUTime: a.CPUTime}):
+		c.fail("agent", "only a command agent or a model takes more than wall_time and cpu_time")
 	}
 	c.files("agent.files", a.Files)
 	c.variables("agent.env", a.Env)
@@ -90,7 +98,7 @@ func (c *Checker) Agent(a *Agent) error {
 	if a.Image != nil {
 		c.image("agent.image", a.Image)
 	}
-	if len(a.Endpoints) > 0 || a.EndpointTime != 0 {
+	if len(a.Servers()) > 0 || a.EndpointTime != 0 {
 		c.time("agent.endpoint_time", a.EndpointTime, maxDuration)
 	}
 	if len(a.Endpoints) > 0 {

@@ -1,10 +1,15 @@
 package tasks
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 const (
 	defaultAgentWallTime = 30 * time.Minute
 	defaultEndpointTime  = 2 * time.Hour
+
+	agentForms = "{command: COMMAND}, {model: {url: URL, name: NAME}}, {samples: PATH}, oracle or nop"
 )
 
 func (j *Job) readAgent(v value) {
@@ -15,7 +20,7 @@ func (j *Job) readAgent(v value) {
 		if name := v.node.Value; Nearest(name, named) != "" {
 			a.Kind = v.oneOf(named)
 		} else {
-			v.fail("%s is not an agent; write {command: COMMAND}, {samples: PATH}, oracle or nop", v.found())
+			v.fail("%s is not an agent; write %s", v.found(), agentForms)
 		}
 		return
 	}
@@ -31,23 +36,34 @@ func (j *Job) readAgent(v value) {
 		"image":         func(v value) { a.Image = new(image(v)) },
 		"endpoints":     into(&a.Endpoints, endpoints),
 		"endpoint_time": into(&a.EndpointTime, duration),
-		"model":         nil,
+		"model":         into(&a.Model, model),
 	})
-	if len(a.Endpoints) > 0 && a.EndpointTime == 0 {
+	if len(a.Servers()) > 0 && a.EndpointTime == 0 {
 		a.EndpointTime = defaultEndpointTime
 	}
-	switch {
-	case v.d.faults > faults:
-	case (a.Command != "") == (j.Samples != nil):
-		v.fail("an agent needs exactly one of command and samples; write {command: COMMAND}, {samples: PATH}, oracle or nop")
-	case j.Samples == nil:
-		a.Kind = AgentCommand
-	default:
-		a.Kind = AgentSamples
-		for _, name := range []string{"files", "env", "artifacts", "image", "endpoints", "endpoint_time"} {
+	if v.d.faults > faults {
+		return
+	}
+	kinds := slices.DeleteFunc([]string{AgentCommand, AgentModel, AgentSamples}, func(kind string) bool { _, ok := set[kind]; return !ok })
+	if len(kinds) != 1 {
+		v.fail("an agent needs exactly one of command, model and samples; write %s", agentForms)
+		return
+	}
+	a.Kind = kinds[0]
+	refuse := func(takers string, names ...string) {
+		for _, name := range names {
 			if key, ok := set[name]; ok {
-				key.fail("only a command agent takes %s; remove it", name)
+				key.fail("only %s takes %s; remove it", takers, name)
 			}
 		}
+	}
+	if a.Kind != AgentCommand {
+		refuse("a command agent", "image", "endpoints")
+	}
+	if a.Kind == AgentSamples {
+		refuse("a command or a model", "endpoint_time")
+	}
+	if a.Kind == AgentSamples || a.Kind == AgentModel && len(a.Model.ToolsFor(true)) == 0 {
+		refuse("a command or a model with tools", "files", "env", "artifacts")
 	}
 }

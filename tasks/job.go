@@ -104,7 +104,7 @@ func ParseJob(file string, source []byte, store Store) (*Job, error) {
 		v.fail("the job has no tasks; add tasks, as a list or as {from: PATH}")
 	}
 	if _, ok := set["agent"]; !ok {
-		v.fail("the job has no agent; add agent, as {command: COMMAND}, {samples: PATH}, oracle or nop")
+		v.fail("the job has no agent; add agent, as %s", agentForms)
 	}
 	for _, t := range inline {
 		j.Tasks = append(j.Tasks, j.resolve(d, t.draft, t.layers))

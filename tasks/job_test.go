@@ -177,7 +177,7 @@ var badJobs = map[string]string{
 	"agent: ./run.sh":                    `1:8: agent: .*\{command: COMMAND\}`,
 	"agent: {command: a, samples: b}":    `1:8: agent: .*exactly one`,
 	"agent: {samples: b, env: {}}":       `1:21: agent.env: only a command`,
-	"agent: {model: {url: x}}":           `1:9: agent.model: "model" is not supported`,
+	"agent: {model: {url: x}}":           `1:22: agent.model.url: this is not an http`,
 	"agent: {samples: a, image: b}":      `1:21: agent.image: only a command`,
 	"agent: {command: a, cpu_time: -1}":  `1:31: agent.cpu_time: .*out of range`,
 	"tasks: []":                          `1:8: tasks: there are no tasks`,

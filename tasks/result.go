@@ -60,6 +60,14 @@ type Result struct {
 	ScoreMS    float64   `json:"score_ms"`
 	CPUMS      float64   `json:"cpu_ms"`
 	PeakMemory int64     `json:"peak_memory"`
+
+	// These count a model's replies, and the tokens of all its requests where the server tells.
+	Turns            *int64 `json:"turns"`
+	PromptTokens     *int64 `json:"prompt_tokens"`
+	CompletionTokens *int64 `json:"completion_tokens"`
+
+	// What follows is no column, but goes to a side table.
+	Transcript *Transcript `json:"transcript,omitempty" table:"_transcripts"`
 }
 
 // Artifact is a file that the job asked to keep.
@@ -81,10 +89,14 @@ type Metric struct {
 	Value float64 `json:"value"`
 }
 
-// NewResult returns a row that holds only what identifies r.
+// NewResult returns a row that holds only what identifies r. Every row of a model has a transcript, if only an empty one.
 func NewResult(r Rollout) Result {
-	return Result{
+	row := Result{
 		JobID: r.JobID, RolloutID: r.ID, TaskID: r.Task.ID, Metadata: r.Task.Metadata,
 		Sample: r.Sample, Attempt: r.Attempt, Seed: r.Seed,
 	}
+	if r.Agent != nil && r.Agent.Model != nil {
+		row.Transcript = &Transcript{Model: r.Agent.Model.Name}
+	}
+	return row
 }

@@ -97,6 +97,7 @@ type File struct {
 // The agent kinds.
 const (
 	AgentCommand = "command"
+	AgentModel   = "model"
 	AgentSamples = "samples"
 	AgentOracle  = "oracle"
 	AgentNop     = "nop"
@@ -116,6 +117,7 @@ type Agent struct {
 	Endpoints map[string]Endpoint `json:"endpoints,omitempty"`
 	// EndpointTime is how long one rollout may wait on its endpoints, in all.
 	EndpointTime time.Duration `json:"endpoint_time,omitempty"`
+	Model        *Model        `json:"model,omitempty"`
 }
 
 // Rollout is one attempt by the agent at one task.
