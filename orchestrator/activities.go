@@ -195,6 +195,9 @@ func (s *Server) seal(ctx context.Context, job Job) (reopen []int64, err error) 
 	if s.standing(job) == superseded {
 		return nil, errSuperseded
 	}
+	if err := settleTables(ctx, s.config.Results(job.ID), "part-"); err != nil {
+		return nil, err
+	}
 	published, err := Survey(ctx, s.config.Results(job.ID), job)
 	if err == nil {
 		err = s.config.Bus.Forget(ctx, job.ID, job.Generation)

@@ -38,7 +38,11 @@ type collector struct {
 }
 
 func newCollector(ctx context.Context, b *bus.Bus, results store.Store, job Job, first int64) (*collector, error) {
-	names, err := listParts(ctx, results, fmt.Sprintf(rangePattern, first))
+	prefix := fmt.Sprintf(rangePattern, first)
+	if err := settleTables(ctx, results, prefix); err != nil {
+		return nil, err
+	}
+	names, err := listParts(ctx, results, prefix)
 	if err != nil {
 		return nil, err
 	}

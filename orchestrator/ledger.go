@@ -33,6 +33,9 @@ func readLedger(ctx context.Context, results store.Store, job Job, first int64, 
 		if err == nil && strip && part.Generation < job.Generation && part.Tally.Scored < part.Tally.Rows {
 			part, err = stripPart(ctx, results, name)
 		}
+		if err == nil && strip && part.Generation < job.Generation {
+			err = stripTables(ctx, results, name, part)
+		}
 		if err != nil {
 			return nil, err
 		}

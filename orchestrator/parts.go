@@ -35,6 +35,8 @@ type label struct {
 	// Indexes are the part's rollouts, in the order of its rows, as runs from a first to a last.
 	Indexes [][2]int64 `json:"indexes"`
 	Tally   Tally      `json:"tally"`
+	// Tables are the folders in which the part has a side file.
+	Tables []string `json:"tables,omitempty"`
 }
 
 func (l label) indexes() iter.Seq[int64] {
@@ -83,7 +85,10 @@ func Identify(ctx context.Context, results store.Store) (*Identity, error) {
 		}
 		return &l.Identity, nil
 	}
-	return nil, err
+	if err != nil {
+		return nil, err
+	}
+	return identifyDraft(ctx, results)
 }
 
 // readPart returns a part's label, and passes its rows to visit unless that is nil.
@@ -119,9 +124,9 @@ func readPart(ctx context.Context, results store.Store, name string, visit func(
 }
 
 // partOf returns what writes a part of the rows, which are by index.
-func partOf(identity Identity, generation int64, rows map[int64]tasks.Result) func(io.Writer) error {
+func partOf(identity Identity, generation int64, tables []string, rows map[int64]tasks.Result) func(io.Writer) error {
 	return func(to io.Writer) error {
-		l := label{Version: labelVersion, Identity: identity, Generation: generation}
+		l := label{Version: labelVersion, Identity: identity, Generation: generation, Tables: tables}
 		for _, index := range slices.Sorted(maps.Keys(rows)) {
 			if last := len(l.Indexes) - 1; last >= 0 && l.Indexes[last][1] == index-1 {
 				l.Indexes[last][1] = index
@@ -147,7 +152,13 @@ func partOf(identity Identity, generation int64, rows map[int64]tasks.Result) fu
 // writePart publishes the range's nth part, unless there is one. That fences
 // off a collector which was given up for dead: of two that write, one fails.
 func writePart(ctx context.Context, results store.Store, job Job, first int64, n int, rows map[int64]tasks.Result) error {
-	if err := results.Create(ctx, partName(first, n), partOf(job.Identity, job.Generation, rows)); err != nil {
+	var err error
+	if name := partName(first, n); len(tablesOf(rows)) > 0 {
+		err = draft{draftVersion, job.Identity, job.Generation, rows}.publish(ctx, results, name)
+	} else {
+		err = results.Create(ctx, name, partOf(job.Identity, job.Generation, nil, rows))
+	}
+	if err != nil {
 		return fmt.Errorf("%w to %s: %w", ErrPublish, results, err)
 	}
 	return nil
@@ -168,7 +179,7 @@ func stripPart(ctx context.Context, results store.Store, name string) (label, er
 	if int64(len(scored)) != l.Tally.Scored {
 		return l, fmt.Errorf("%s has %d scored rows where its footer says %d; move it away", pathOf(results, name), len(scored), l.Tally.Scored)
 	}
-	if err := results.Replace(ctx, name, partOf(l.Identity, l.Generation, scored)); err != nil {
+	if err := results.Replace(ctx, name, partOf(l.Identity, l.Generation, l.Tables, scored)); err != nil {
 		return l, fmt.Errorf("%w to %s: %w", ErrPublish, results, err)
 	}
 	return readPart(ctx, results, name, nil)

@@ -189,7 +189,12 @@ func (o *outDir) claim(source []byte) error {
 	if err := os.RemoveAll(filepath.Join(o.path, orchestrator.SummaryFile)); err != nil {
 		return err
 	}
-	return errors.Join(removeUnfinished(o.path), removeUnfinished(o.stateDir()))
+	for _, table := range datasets.Tables {
+		if folder := filepath.Join(o.path, table.Folder()); !isMissing(folder) {
+			err = errors.Join(err, removeUnfinished(folder))
+		}
+	}
+	return errors.Join(err, removeUnfinished(o.path), removeUnfinished(o.stateDir()))
 }
 
 // recordedJobPath returns where the job file of the results in dir lay, or "".

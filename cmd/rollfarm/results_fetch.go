@@ -11,6 +11,7 @@ import (
 	"maps"
 	"net/http"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,6 +19,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rollfarm/rollfarm/datasets"
 	"github.com/rollfarm/rollfarm/internal/atomicfile"
 	"github.com/rollfarm/rollfarm/internal/client"
 	"github.com/rollfarm/rollfarm/internal/store"
@@ -61,12 +63,24 @@ func openMirror(dir string, job orchestrator.Status) (*mirror, error) {
 	if err != nil || json.Unmarshal(data, &old) != nil || old.Version != mirrorVersion || old.Job != job.ID || old.Plan != job.Plan {
 		return nil, usagef("%s holds something other than a copy of this job; name a new or empty folder with --out", dir)
 	}
-	for _, entry := range entries {
-		if name := entry.Name(); api.IsResultFile(name) {
-			m.Files[name] = store.Entry{} // matches nothing, so it is replaced or removed
-			if info, err := entry.Info(); err == nil && info.Size() == old.Files[name].Size {
-				m.Files[name] = old.Files[name]
+	adopt := func(folder string, entries []fs.DirEntry) {
+		for _, entry := range entries {
+			if name := path.Join(folder, entry.Name()); api.IsResultFile(name) {
+				m.Files[name] = store.Entry{} // matches nothing, so it is replaced or removed
+				if info, err := entry.Info(); err == nil && info.Size() == old.Files[name].Size {
+					m.Files[name] = old.Files[name]
+				}
 			}
+		}
+	}
+	adopt("", entries)
+	for _, table := range datasets.Tables {
+		if folder := m.path(table.Folder()); !isMissing(folder) {
+			sides, err := os.ReadDir(folder)
+			if err = cmp.Or(err, removeUnfinished(folder)); err != nil {
+				return nil, err
+			}
+			adopt(table.Folder(), sides)
 		}
 	}
 	return m, nil
@@ -120,7 +134,7 @@ func (m *mirror) list(ctx context.Context, farm *remote) (map[string]store.Entry
 	err := farm.call(ctx, http.MethodGet, jobURL(m.Job)+"/files", nil, &list)
 	files := map[string]store.Entry{}
 	for _, file := range list.Files {
-		if api.IsResultFile(file.Name) { // and so no path
+		if api.IsResultFile(file.Name) { // and so no path that leads elsewhere
 			files[file.Name] = file
 		}
 	}
@@ -128,12 +142,15 @@ func (m *mirror) list(ctx context.Context, farm *remote) (map[string]store.Entry
 }
 
 // match makes the folder hold the listed files. The summary goes first and comes last, since it says that the rest is whole.
+// For the same reason a part goes before its side files, and comes after them.
 func (m *mirror) match(ctx context.Context, farm *remote, listed map[string]store.Entry) error {
 	if maps.EqualFunc(m.Files, listed, sameFile) {
 		return nil
 	}
-	for _, name := range append([]string{orchestrator.SummaryFile}, slices.Collect(maps.Keys(m.Files))...) {
-		if name == orchestrator.SummaryFile || !sameFile(m.Files[name], listed[name]) || listed[name].Name == "" {
+	names := slices.Sorted(maps.Keys(m.Files))
+	slices.Reverse(names) // "part-" sorts after "_"
+	for _, name := range append([]string{orchestrator.SummaryFile}, names...) {
+		if name == orchestrator.SummaryFile || !m.holds(name, listed) || !m.holdsSides(name, listed) {
 			if err := os.Remove(m.path(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
 			}
@@ -143,17 +160,34 @@ func (m *mirror) match(ctx context.Context, farm *remote, listed map[string]stor
 	if err := m.save(); err != nil {
 		return err
 	}
-	var wanted []store.Entry
-	for name, file := range listed {
-		if _, held := m.Files[name]; !held && name != orchestrator.SummaryFile {
-			wanted = append(wanted, file)
+	wanted := func(sides bool) (files []store.Entry) {
+		for name, file := range listed {
+			if strings.Contains(name, "/") == sides && !m.holds(name, listed) && m.holdsSides(name, listed) && name != orchestrator.SummaryFile {
+				files = append(files, file)
+			}
 		}
+		return files
 	}
-	err := m.fetch(ctx, farm, wanted...)
+	err := m.fetch(ctx, farm, wanted(true)...)
+	if err == nil {
+		err = m.fetch(ctx, farm, wanted(false)...)
+	}
 	if summary, sealed := listed[orchestrator.SummaryFile]; err == nil && sealed && len(m.Files) == len(listed)-1 {
 		err = m.fetch(ctx, farm, summary)
 	}
 	return err
+}
+
+func (m *mirror) holds(name string, listed map[string]store.Entry) bool {
+	return listed[name].Name != "" && sameFile(m.Files[name], listed[name])
+}
+
+// holdsSides reports whether the folder has each side file that is listed for a part.
+func (m *mirror) holdsSides(part string, listed map[string]store.Entry) bool {
+	return !slices.ContainsFunc(datasets.Tables, func(table datasets.Table) bool {
+		side := path.Join(table.Folder(), part)
+		return listed[side].Name != "" && !m.holds(side, listed)
+	})
 }
 
 // fetch passes over a file that is no longer as it was listed.
@@ -189,6 +223,9 @@ func (m *mirror) download(ctx context.Context, farm *remote, file store.Entry) (
 	defer func() { _ = response.Body.Close() }()
 	if response.ContentLength >= 0 && response.ContentLength != file.Size {
 		return false, nil
+	}
+	if err := store.Dir(filepath.Dir(m.path(file.Name))).Make(); err != nil {
+		return false, localError{err}
 	}
 	err = atomicfile.Write(m.path(file.Name), 0o644, func(w io.Writer) error {
 		n, err := io.Copy(w, io.LimitReader(guard(response.Body), file.Size+1))

@@ -10,11 +10,14 @@ import (
 	"net/http"
 	"path"
 	"regexp"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
+	"github.com/rollfarm/rollfarm/datasets"
 	"github.com/rollfarm/rollfarm/internal/store"
 	"github.com/rollfarm/rollfarm/orchestrator/access"
 )
@@ -28,7 +31,42 @@ var (
 )
 
 // IsResultFile reports whether a job's file of this name is served.
-func IsResultFile(name string) bool { return filePattern.MatchString(name) }
+func IsResultFile(name string) bool {
+	folder, part, inside := strings.Cut(name, "/")
+	if !inside {
+		return filePattern.MatchString(name)
+	}
+	return strings.HasPrefix(part, "part-") && filePattern.MatchString(part) &&
+		slices.ContainsFunc(datasets.Tables, func(table datasets.Table) bool { return table.Folder() == folder })
+}
+
+// resultFiles returns the files of a job's folder that are served. Those of side tables are named FOLDER/PART.
+func resultFiles(ctx context.Context, results store.Store) ([]store.Entry, error) {
+	all, err := results.List(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	files, parts := []store.Entry{}, map[string]bool{}
+	for _, entry := range all {
+		if IsResultFile(entry.Name) {
+			files, parts[entry.Name] = append(files, entry), true
+		}
+	}
+	// A side file comes before its part, so each of those parts has its own by now.
+	for _, table := range datasets.Tables {
+		sides, err := results.Sub(table.Folder()).List(ctx, "part-")
+		if err != nil {
+			return nil, err
+		}
+		for _, entry := range sides {
+			if parts[entry.Name] {
+				entry.Name = table.Folder() + "/" + entry.Name
+				files = append(files, entry)
+			}
+		}
+	}
+	return files, nil
+}
 
 // FileList is a job's files, by name.
 type FileList struct {
@@ -40,10 +78,16 @@ type fileInput struct {
 	Name string `path:"name"`
 }
 
+type sideFileInput struct {
+	ID    string `path:"id"`
+	Table string `path:"table"`
+	Name  string `path:"name"`
+}
+
 func (s *server) addFiles() {
 	read := rule{role: access.Viewer, target: "id"}
 	operation(s, "GET /v1/jobs/{id}/files", "listFiles", "List a job's files, even while it runs", read, s.listFiles)
-	operation(s, "GET /v1/jobs/{id}/files/{name}", "getFile", "Download a file, or a Range of it", read, s.getFile, func(op *huma.Operation) {
+	download := func(op *huma.Operation) {
 		content := map[string]*huma.MediaType{}
 		for _, contentType := range contentTypes {
 			content[contentType] = &huma.MediaType{Schema: binary()}
@@ -51,7 +95,12 @@ func (s *server) addFiles() {
 		op.Responses = map[string]*huma.Response{
 			"200": {Description: "The file", Content: content}, "206": {Description: "The range", Content: content}, "default": problemResponse(s),
 		}
-	})
+	}
+	operation(s, "GET /v1/jobs/{id}/files/{name}", "getFile", "Download a file, or a Range of it", read, s.getFile, download)
+	operation(s, "GET /v1/jobs/{id}/files/{table}/{name}", "getSideFile", "Download a file of a side table", read,
+		func(ctx context.Context, in *sideFileInput) (*huma.StreamResponse, error) {
+			return s.getFile(ctx, &fileInput{ID: in.ID, Name: in.Table + "/" + in.Name})
+		}, download)
 }
 
 func (s *server) listFiles(ctx context.Context, in *jobInput) (*reply[FileList], error) {
@@ -59,14 +108,8 @@ func (s *server) listFiles(ctx context.Context, in *jobInput) (*reply[FileList],
 	if err != nil {
 		return nil, err
 	}
-	all, err := s.Farm.Results(job.ID).List(ctx, "")
-	list := FileList{Files: []store.Entry{}}
-	for _, entry := range all {
-		if IsResultFile(entry.Name) {
-			list.Files = append(list.Files, entry)
-		}
-	}
-	return &reply[FileList]{list}, err
+	files, err := resultFiles(ctx, s.Farm.Results(job.ID))
+	return &reply[FileList]{FileList{files}}, err
 }
 
 func (s *server) getFile(ctx context.Context, in *fileInput) (*huma.StreamResponse, error) {
