@@ -25,7 +25,10 @@ const (
 // Admission may let in fewer.
 func DefaultSlots(agent tasks.Agent) int {
 	cores := runtime.GOMAXPROCS(0)
-	if len(agent.Endpoints) > 0 {
+	if own := agent.Concurrency(0); own > 0 {
+		return own
+	}
+	if len(agent.Servers()) > 0 {
 		return max(3*cores, min(64*cores, 1024)) // they mostly wait
 	}
 	return 3 * cores

@@ -78,10 +78,15 @@ func (l *life) run(ctx context.Context, r *Runner) (err error) {
 			return err
 		}
 	}
+	if err := l.openModel(ctx, r); err != nil {
+		return err
+	}
 	if !l.needsSandbox() {
 		l.row.Runtime, l.row.CPUScale = "none", 1
-	} else if err := l.begin(ctx, r); err != nil {
-		return err
+	} else if l.live == nil {
+		if err := l.begin(ctx, r); err != nil {
+			return err
+		}
 	}
 
 	var grades []scoring.Grade

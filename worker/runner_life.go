@@ -10,6 +10,7 @@ import (
 	"github.com/rollfarm/rollfarm/internal/process"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/agent"
+	"github.com/rollfarm/rollfarm/worker/model"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
 )
 
@@ -29,6 +30,11 @@ type life struct {
 	releases []func()
 	// leftRunning says that the agent's work includes a process, which no patch holds.
 	leftRunning bool
+	// live, if set, is the agent's sandbox, in which it acts from elsewhere.
+	live *Live
+	// model is nil for other agents. firstReply is set if it was asked before any sandbox was needed.
+	model      *model.Agent
+	firstReply *model.Outcome
 }
 
 func (r *Runner) newLife(rollout tasks.Rollout, row *tasks.Result) *life {
@@ -36,7 +42,8 @@ func (r *Runner) newLife(rollout tasks.Rollout, row *tasks.Result) *life {
 }
 
 func (l *life) needsSandbox() bool {
-	return len(l.rollout.Task.Steps) > 0 || l.turns[0].scorer.NeedsSandbox() || l.rollout.Stored == nil && l.rollout.Agent.Kind == tasks.AgentCommand
+	return len(l.rollout.Task.Steps) > 0 || l.turns[0].scorer.NeedsSandbox() || l.hasTools(l.turns[0]) ||
+		l.rollout.Stored == nil && l.rollout.Agent.Kind == tasks.AgentCommand
 }
 
 // begin gathers all that a rollout will need, so that it never waits while it holds a sandbox.
@@ -90,7 +97,9 @@ func (l *life) admit(ctx context.Context, admission *Admission) error {
 	asked := time.Now()
 	leave, err := admission.admit(ctx, l.plain.Info().Digest, l.rollout.Task.Environment.Limits.Memory)
 	if err == nil {
-		l.row.QueueMS, l.row.StartedAt = milliseconds(time.Since(asked)), time.Now().UTC()
+		if l.row.QueueMS = milliseconds(time.Since(asked)); l.firstReply == nil {
+			l.row.StartedAt = time.Now().UTC()
+		}
 		l.releases = append(l.releases, func() { leave(l.row.PeakMemory) })
 	}
 	return err

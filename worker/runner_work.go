@@ -30,14 +30,17 @@ func (f *forfeit) Error() string { return f.cause.Error() }
 // attempt runs a rollout's agent for one turn, in the sandbox at place, and fills
 // in the agent's columns of row. The sandbox is left only if it is still of use.
 func (l *life) attempt(ctx context.Context, place **fork, t turn, rollout tasks.Rollout, row *tasks.Result) (scoring.Work, error) {
+	if l.live != nil && place == &l.forks.agent {
+		return l.handIn(ctx, t)
+	}
 	rollout.Task = t.task
 	gradesFiles, score := t.scorer.GradesFiles(), t.task.Score
-	plan, err := agent.For(rollout, gradesFiles)
+	plan, status, err := l.planFor(ctx, t, rollout)
 	if err != nil {
-		return scoring.Work{}, &scoring.TaskError{Reason: err.Error()}
+		return scoring.Work{}, err
 	}
 	work := scoring.Work{Completion: plan.Completion}
-	row.Completion, row.AgentStatus = plan.Completion, string(process.Exited)
+	row.Completion, row.AgentStatus = plan.Completion, status
 	if stored := rollout.Stored; stored != nil && gradesFiles {
 		if work.Changes, err = l.restore(t, stored.Patch); err != nil || !t.inPlace() {
 			return work, err
@@ -83,7 +86,7 @@ func (l *life) attempt(ctx context.Context, place **fork, t turn, rollout tasks.
 	return work, err
 }
 
-// act runs the agent's command.
+// act runs the agent's command, or its model's tools.
 func (l *life) act(ctx context.Context, box *fork, t turn, who *tasks.Agent, plan agent.Plan, row *tasks.Result) error {
 	watch := t.inPlace() && row == l.row && len(t.task.Steps) == 0
 	var before []string
@@ -91,8 +94,7 @@ func (l *life) act(ctx context.Context, box *fork, t turn, who *tasks.Agent, pla
 		before = processes(ctx, box)
 	}
 	plan.Command.KeepBackground = t.lasting()
-	outcome, err := plan.Run(ctx, box)
-	row.Completion, row.Stdout, row.Stderr = outcome.Stdout, row.Stdout+outcome.Stdout, row.Stderr+outcome.Stderr
+	outcome, err := l.perform(ctx, box, t, plan, row)
 	if err == nil {
 		code := int64(outcome.Code)
 		row.AgentStatus, row.ExitCode = string(outcome.Status), &code

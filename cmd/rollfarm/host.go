@@ -95,7 +95,7 @@ func (f *hostFlags) choose(ctx context.Context, m *machine.Host, floor tasks.Iso
 	return chosen, nil
 }
 
-// check refuses flags that are wrong on any host, for a job that opens none.
+// check refuses a runtime that no host has, for a job that opens none.
 func (f *hostFlags) check() error {
 	names := []string{runtimes.Auto}
 	for _, runtime := range runtimes.All(nil, f.kernel) {
@@ -104,8 +104,7 @@ func (f *hostFlags) check() error {
 	if !slices.Contains(names, f.runtime) {
 		return usagef("there is no runtime %q; %s", f.runtime, tasks.Advise(f.runtime, names))
 	}
-	_, err := f.network.policy()
-	return err
+	return nil
 }
 
 func (h *host) Close() error { return errors.Join(h.snapshots.Close(), h.machine.Close()) }

@@ -62,7 +62,7 @@ func (f *networkFlags) open(compiled datasets.Compiled, notice func(string)) (*e
 	if !f.distrustJob {
 		policy.TrustJob(compiled.Destinations)
 	}
-	if err := policy.Check(compiled.Manifest.Agent.Endpoints); err != nil {
+	if err := policy.Check(compiled.Manifest.Agent.Servers()); err != nil {
 		return nil, usageError{err}
 	}
 	return egress.New(policy, showRefusals(notice)), nil

@@ -36,7 +36,9 @@ func firstRollouts(ctx context.Context, dir home.Dir, digest string) iter.Seq2[t
 
 // needsSandboxes is false for a job whose agent runs no process and whose scorers fork nothing.
 func needsSandboxes(ctx context.Context, dir home.Dir, compiled datasets.Compiled) bool {
-	if !slices.Contains([]string{tasks.AgentSamples, tasks.AgentNop, tasks.AgentOracle}, compiled.Manifest.Agent.Kind) {
+	agent := compiled.Manifest.Agent
+	onlyReplies := agent.Model != nil && len(agent.Model.Tools) == 0
+	if !onlyReplies && !slices.Contains([]string{tasks.AgentSamples, tasks.AgentNop, tasks.AgentOracle}, agent.Kind) {
 		return true
 	}
 	for rollout, err := range firstRollouts(ctx, dir, compiled.Digest) {

@@ -35,7 +35,13 @@ type executorOpener func(ctx context.Context, dir home.Dir, flags hostFlags, com
 
 func openExecutor(ctx context.Context, dir home.Dir, flags hostFlags, compiled datasets.Compiled, stateDir string, notice func(string)) (executor, error) {
 	if !needsSandboxes(ctx, dir, compiled) {
-		return executor{runner: &worker.Runner{Blobs: dir.Blobs()}, concurrency: sandboxlessSlots, close: func() error { return nil }}, flags.check()
+		e := executor{concurrency: sandboxlessSlots, close: func() error { return nil }}
+		if agent := compiled.Manifest.Agent; agent.Model != nil {
+			e.concurrency = worker.DefaultSlots(agent)
+		}
+		gateway, err := flags.network.open(compiled, notice)
+		e.runner = &worker.Runner{Blobs: dir.Blobs(), Egress: gateway}
+		return e, cmp.Or(flags.check(), err)
 	}
 	h, err := openHost(ctx, dir, flags, compiled, stateDir, notice)
 	if err != nil {
@@ -92,7 +98,7 @@ func (r *runCommand) register(cmd *cobra.Command) {
 }
 
 func (r *runCommand) registerHost(cmd *cobra.Command) {
-	cmd.Flags().IntVar(&r.concurrency, "concurrency", 0, "run up to `N` rollouts at once, as memory allows (default: 3 per core, or 64 for an agent with endpoints)")
+	cmd.Flags().IntVar(&r.concurrency, "concurrency", 0, "run up to `N` rollouts at once, as memory allows (default: 3 per core, or 64 for a model or an agent with endpoints)")
 	r.host.register(cmd)
 }
 
@@ -186,7 +192,7 @@ func (r *runCommand) finish(ctx context.Context, dir home.Dir, compiled datasets
 		return err
 	}
 	if r.concurrency > 0 {
-		host.concurrency = r.concurrency
+		host.concurrency = compiled.Manifest.Agent.Concurrency(r.concurrency)
 	}
 	farm := &localFarm{
 		job: out.job, results: out.results(), dir: out.serversDir(), display: display, metrics: metrics.registry,

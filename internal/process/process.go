@@ -106,4 +106,6 @@ type Exit struct {
 	// CPU is as measured, so it includes the cost of emulation.
 	CPU        time.Duration
 	PeakMemory int64
+	// Wall is what counted toward WallTime.
+	Wall time.Duration
 }

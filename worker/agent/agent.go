@@ -28,6 +28,8 @@ const (
 type Plan struct {
 	// Command is nil for an agent that runs no process, and so needs no sandbox.
 	Command *process.Command
+	// Tools are a model's. Command then runs nothing itself, but holds what their calls have in common.
+	Tools []string
 	// Files are laid after the task's, before Command runs.
 	Files []tasks.File
 	// Completion is the answer of an agent without a Command.
@@ -45,6 +47,13 @@ func For(r tasks.Rollout, solutionRuns bool) (Plan, error) {
 	switch r.Agent.Kind {
 	case tasks.AgentNop:
 		return Plan{}, nil
+	case tasks.AgentModel:
+		if tools := r.Agent.Model.ToolsFor(solutionRuns); len(tools) > 0 {
+			plan := running(r, nil)
+			plan.Tools = tools
+			return plan, nil
+		}
+		fallthrough // the caller has put its reply in Completion
 	case tasks.AgentSamples:
 		plan := Plan{Completion: r.Completion}
 		if hasSuite(r.Task.Score) {

@@ -128,7 +128,9 @@ func (s *subject) check(ctx context.Context) {
 
 // runsCode reports whether anything of the agent's gets to look around a sandbox.
 func (s *subject) runsCode() bool {
-	return s.rollout.Agent.Kind == tasks.AgentCommand || slices.ContainsFunc(s.scorers, func(score tasks.Score) bool { return score.Type != tasks.ScoreAnswer })
+	who := s.rollout.Agent
+	return who.Kind == tasks.AgentCommand || who.Model != nil && len(who.Model.Tools) > 0 ||
+		slices.ContainsFunc(s.scorers, func(score tasks.Score) bool { return score.Type != tasks.ScoreAnswer })
 }
 
 // reseeded changes the grader's seed too. A job holds that still, so a test

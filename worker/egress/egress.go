@@ -39,6 +39,7 @@ type Gateway struct {
 	// endpoints shares connections to model servers between rollouts.
 	endpoints *http.Transport
 	answered  answered
+	clients   clients
 
 	// Tests replace these.
 	resolve      func(ctx context.Context, host string) ([]netip.Addr, error)

@@ -111,9 +111,12 @@ func (s *Session) readBody(w http.ResponseWriter, r *http.Request) (body []byte,
 	return body, func() { s.bodies.Release(used) }, err
 }
 
-// send makes one try, with the key. It follows no redirect.
 func (e *endpoint) send(ctx context.Context, c call) (*http.Response, error) {
-	g := e.session.gateway
+	return e.sendVia(ctx, e.session.gateway, e.session.gateway.endpoints, c)
+}
+
+// sendVia makes one try, with the key. It follows no redirect.
+func (e target) sendVia(ctx context.Context, g *Gateway, transport *http.Transport, c call) (*http.Response, error) {
 	way, err := g.route(ctx, e.url.Scheme, e.destination, g.policy.trustEndpoints)
 	if err != nil {
 		return nil, err
@@ -131,7 +134,7 @@ func (e *endpoint) send(ctx context.Context, c call) (*http.Response, error) {
 		request.Header = without(c.header, keyHeaders)
 		request.Header.Set(header, value)
 	}
-	return g.endpoints.RoundTrip(withRoute(request, way))
+	return transport.RoundTrip(withRoute(request, way))
 }
 
 func (e *endpoint) relay(ctx context.Context, w http.ResponseWriter, c call, response *http.Response) {

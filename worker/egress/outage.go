@@ -17,8 +17,8 @@ const (
 	// With the default backoff these come to about 15 seconds, and a minute.
 	tries            = 6
 	rateLimitedTries = 8
-	// longestRetryAfter is the most that a server may ask for and not count as down.
-	longestRetryAfter = 5 * time.Minute
+	// LongestRetryAfter is the most that a server may ask for and not count as down.
+	LongestRetryAfter = 5 * time.Minute
 	// controlBackoffs is how long a control may take, in backoffs: a minute.
 	controlBackoffs = 120
 )
@@ -75,7 +75,7 @@ func (e *endpoint) persist(ctx context.Context, c call) (*http.Response, error) 
 			e.suspect(c, fmt.Sprintf("it answered %d %s", response.StatusCode, http.StatusText(response.StatusCode)))
 		}
 		wait := e.delay(response, try)
-		if try >= limit || wait > longestRetryAfter || known != nil && known.down {
+		if try >= limit || wait > LongestRetryAfter || known != nil && known.down {
 			e.judge(ctx)
 			return response, err
 		}
@@ -86,12 +86,18 @@ func (e *endpoint) persist(ctx context.Context, c call) (*http.Response, error) 
 }
 
 func (e *endpoint) delay(response *http.Response, try int) time.Duration {
-	wait := e.session.gateway.backoff << (try - 1)
+	return Delay(e.session.gateway.backoff, response, try)
+}
+
+// Delay is how long to wait after a failed try, counting from 1: as Retry-After
+// asks, or else twice as long each time. The response may be nil.
+func Delay(backoff time.Duration, response *http.Response, try int) time.Duration {
+	wait := backoff << (try - 1)
 	wait += rand.N(wait/4 + 1)
 	if response != nil {
 		after := response.Header.Get("Retry-After")
 		if seconds, err := strconv.ParseFloat(after, 64); err == nil && seconds >= 0 {
-			return max(e.session.gateway.backoff, time.Duration(min(seconds, 1e6)*float64(time.Second)))
+			return max(backoff, time.Duration(min(seconds, 1e6)*float64(time.Second)))
 		} else if at, err := http.ParseTime(after); err == nil {
 			return max(wait, time.Until(at))
 		}
@@ -188,7 +194,7 @@ func (e *endpoint) control(ctx context.Context, f failure) (status int, ok bool)
 		}
 		// The agent may have used up the rate itself, so the control gets a quiet spell.
 		wait := e.delay(response, tries)
-		if response.StatusCode != http.StatusTooManyRequests || try > 1 || wait > longestRetryAfter {
+		if response.StatusCode != http.StatusTooManyRequests || try > 1 || wait > LongestRetryAfter {
 			return response.StatusCode, patience(response, nil) == 0
 		}
 		sleep(ctx, wait)

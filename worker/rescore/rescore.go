@@ -111,15 +111,7 @@ func (j *Job) row(index int64) (tasks.Result, error) {
 	if number < 0 || index >= j.Rollouts {
 		return tasks.Result{}, fmt.Errorf("there is no old row %d", index)
 	}
-	part := openPart{number, sync.OnceValues(func() (rows []tasks.Result, _ error) {
-		for row, err := range datasets.ReadPart(j.parts[number]) {
-			if err != nil {
-				return nil, err
-			}
-			rows = append(rows, row)
-		}
-		return rows, nil
-	})}
+	part := openPart{number, sync.OnceValues(func() ([]tasks.Result, error) { return datasets.ReadWholePart(j.parts[number]) })}
 	j.mu.Lock()
 	if i := slices.IndexFunc(j.open, func(p openPart) bool { return p.number == number }); i >= 0 {
 		part = j.open[i]
@@ -179,6 +171,7 @@ func (r runner) Run(ctx context.Context, rollout tasks.Rollout, commit func(task
 	keepAgent := func(row tasks.Result) error {
 		row.AgentStatus, row.ExitCode, row.AgentMS, row.Truncated = old.AgentStatus, old.ExitCode, old.AgentMS, old.Truncated
 		row.Completion, row.Stdout, row.Stderr, row.Patch, row.Artifacts = old.Completion, old.Stdout, old.Stderr, old.Patch, old.Artifacts
+		row.Turns, row.PromptTokens, row.CompletionTokens, row.Transcript = old.Turns, old.PromptTokens, old.CompletionTokens, old.Transcript
 		return commit(row)
 	}
 	reason := r.job.ruledOut(rollout.Task)

@@ -1,0 +1,128 @@
+package model
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"regexp"
+	"strings"
+)
+
+// cause is what a failed request says of where the fault lies.
+type cause int
+
+const (
+	// hopeless is never the model's doing, and does not pass: the policy, the key or the bill.
+	hopeless cause = iota
+	// limited and unavailable are never the model's doing, and may pass.
+	limited
+	unavailable
+	// broken may pass, and may be the model's doing.
+	broken
+	// silent is a request that time ran out on.
+	silent
+	// refused does not pass, and may be the model's doing.
+	refused
+	// The rest come from a server that works.
+	tooLong
+	tooLarge
+	unreadable
+	cutShort
+	oldTokenField
+)
+
+// failure is a request that got no reply.
+type failure struct {
+	cause  cause
+	reason string
+	// response, if there was one, is closed.
+	response *http.Response
+}
+
+// wordings are how servers say what their status does not tell.
+var wordings = []struct {
+	cause   cause
+	pattern *regexp.Regexp
+}{
+	{hopeless, anyOf(`insufficient_quota`)},
+	{oldTokenField, anyOf(`use 'max_completion_tokens' instead`)},
+	{tooLong, anyOf(
+		`context_length_exceeded`, `maximum context length`, `exceeds the context window`, `string_above_max_length`, // OpenAI, and vLLM after it
+		`max_(completion_)?tokens'? is too large`, `request too large for`, // more than its limit on rate will ever let through
+		`maximum model length`, `max_model_len`, `context length is only`, `max_tokens must be at least 1, got`, // vLLM
+		`longer than the model\W+s context length`, `exceeds the maximum allowed length`, // SGLang
+		`exceed_context_size_error`, `exceeds the available context size`, `larger than the max context size`, // llama.cpp
+		`prompt is too long`, `ContextWindowExceeded`,
+	)},
+	{cutShort, anyOf(`max_tokens or model output limit was reached`)},
+	{unreadable, anyOf(
+		`failed to parse input at pos`, `failed to parse tool call arguments`, `output that does not match the expected`, // llama.cpp
+		`tool_use_failed`, `error parsing tool call`,
+	)},
+}
+
+func anyOf(patterns ...string) *regexp.Regexp {
+	return regexp.MustCompile(`(?i)` + strings.Join(patterns, "|"))
+}
+
+// classify takes an answer that holds no reply. Its reason is not yet free of the key.
+func classify(response *http.Response, body []byte, problem error) *failure {
+	status := response.StatusCode
+	f := &failure{cause: refused, response: response, reason: strings.TrimSpace(fmt.Sprintf("it answered %d %s", status, http.StatusText(status)))}
+	if status == http.StatusUnauthorized { // whose text often quotes a part of the key
+		f.cause, f.reason = hopeless, f.reason+"; check the model's secret"
+		return f
+	}
+	if problem != nil {
+		f.reason += " with " + problem.Error()
+	}
+	message, isError := messageIn(body)
+	if message != "" {
+		f.reason += ": " + message
+	}
+	switch {
+	case status == http.StatusPaymentRequired:
+		f.cause = hopeless
+	case status == http.StatusTooManyRequests:
+		f.cause = limited
+	case status == http.StatusServiceUnavailable, status == 529:
+		f.cause = unavailable
+	case status >= 500, status/100 == 2, status == http.StatusRequestTimeout, status == http.StatusConflict:
+		f.cause = broken
+	}
+	if status/100 == 2 && !isError {
+		return f
+	}
+	// An error may go on to quote the model, so the wording that comes first is the server's own.
+	head, first := body[:min(len(body), 4<<10)], len(body)
+	for _, w := range wordings {
+		if w.cause == hopeless && f.cause != limited {
+			continue
+		}
+		if at := w.pattern.FindIndex(head); at != nil && at[0] < first {
+			f.cause, first = w.cause, at[0]
+		}
+	}
+	return f
+}
+
+// messageIn returns the words of an answer, and whether it has one of the usual forms of an error.
+func messageIn(body []byte) (message string, isError bool) {
+	var outer struct {
+		Error           json.RawMessage
+		Message, Detail text
+		Choices         []json.RawMessage
+	}
+	if json.Unmarshal(body, &outer) != nil {
+		return strings.TrimSpace(string(body)), false
+	}
+	var inner struct{ Message text }
+	if json.Unmarshal(outer.Error, &inner) != nil {
+		_ = json.Unmarshal(outer.Error, &inner.Message) // or there is none
+	}
+	if message = string(cmp.Or(inner.Message, outer.Message, outer.Detail)); message == "" && outer.Choices == nil {
+		return string(body), false
+	}
+	return strings.TrimSpace(message), message != ""
+}

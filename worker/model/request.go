@@ -1,0 +1,116 @@
+package model
+
+import (
+	"encoding/json"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/rollfarm/rollfarm/tasks"
+)
+
+type wireMessage struct {
+	Role             string     `json:"role"`
+	Content          string     `json:"content"`
+	Reasoning        string     `json:"reasoning,omitempty"`
+	ReasoningContent string     `json:"reasoning_content,omitempty"`
+	ToolCalls        []wireCall `json:"tool_calls,omitempty"`
+	ToolCallID       string     `json:"tool_call_id,omitempty"`
+}
+
+type wireCall struct {
+	ID       string       `json:"id"`
+	Type     string       `json:"type"`
+	Function wireFunction `json:"function"`
+}
+
+type wireFunction struct {
+	Name      string `json:"name"`
+	Arguments text   `json:"arguments"`
+}
+
+type wireTool struct {
+	Type     string `json:"type"`
+	Function Tool   `json:"function"`
+}
+
+// describe returns the tools as a request holds them, and the JSON of that.
+func describe(tools []Tool) (described []wireTool, _ string) {
+	for _, tool := range tools {
+		described = append(described, wireTool{"function", tool})
+	}
+	data, _ := json.Marshal(described) // a schema is plain values
+	return described, string(data)
+}
+
+// request is what differs between the requests of a conversation.
+type request struct {
+	messages []wireMessage
+	// maxTokens is zero to leave the bound to the server.
+	maxTokens int64
+}
+
+func (c *conversation) nextRequest() request {
+	r := request{c.history, c.Model.MaxTokens}
+	if left := c.Model.TokenBudget - c.generated; c.Model.TokenBudget > 0 && (r.maxTokens == 0 || left < r.maxTokens) {
+		r.maxTokens = left
+	}
+	return r
+}
+
+// controlTokens is the least that some servers accept.
+const controlTokens = 16
+
+// control is a request of the same shape as the next, with nothing in it that the model wrote. So a
+// server that takes no results of tools, whatever they hold, fails it too.
+func (c *conversation) control() request {
+	messages := slices.Clone(c.history[:c.opening])
+	if slices.ContainsFunc(c.history, func(m wireMessage) bool { return m.ToolCallID != "" }) {
+		call := wireCall{ID: "control00", Type: "function", Function: wireFunction{c.tools[0].Function.Name, "{}"}}
+		messages = append(messages, wireMessage{Role: "assistant", ToolCalls: []wireCall{call}}, wireMessage{Role: "tool", Content: "Done.", ToolCallID: call.ID})
+	}
+	return request{messages, controlTokens}
+}
+
+// seed is the rollout's own at first. Later requests get others, or each would draw the same noise.
+func (c *conversation) seed() int64 {
+	if *c.Row.Turns == 0 {
+		return c.Seed
+	}
+	return int64(rand.NewPCG(uint64(c.Seed), uint64(*c.Row.Turns)).Uint64() >> 33)
+}
+
+func (c *conversation) encode(r request) (path string, body []byte) {
+	m := c.Model
+	fields := map[string]any{"model": m.Name, "seed": c.seed()}
+	if m.API == tasks.APICompletions {
+		path, fields["prompt"] = "completions", m.System+c.prompt
+		if m.Logprobs {
+			fields["logprobs"] = max(1, m.TopLogprobs) // some servers take 0 for none
+		}
+	} else {
+		path, fields["messages"] = "chat/completions", r.messages
+		if c.tools != nil {
+			fields["tools"] = c.tools
+		}
+		if m.Logprobs {
+			fields["logprobs"] = true
+		}
+		if m.TopLogprobs > 0 {
+			fields["top_logprobs"] = m.TopLogprobs
+		}
+	}
+	if r.maxTokens > 0 && c.newTokenField {
+		fields["max_completion_tokens"] = r.maxTokens
+	} else if r.maxTokens > 0 {
+		fields["max_tokens"] = r.maxTokens
+	}
+	var extra map[string]json.RawMessage
+	_ = json.Unmarshal([]byte(m.Fields), &extra) // it was checked, or is empty
+	for name, value := range extra {
+		if fields[name] = value; string(value) == "null" {
+			delete(fields, name)
+		}
+	}
+	body, _ = json.Marshal(fields) // text, whole numbers and JSON
+	return path, body
+}
