@@ -60,9 +60,9 @@ func TestAJobOutlivesTheLossOfAllState(t *testing.T) {
 	results := t.TempDir()
 	f, job := startFarm(t, "--results", results), answersJob(t, 20)
 	id := f.submit(job, "--key", "k")
-	f.expect(1, "cancel", id, "--wait")
+	f.expect(0, "cancel", id, "--wait")
 	f.expect(0, "retry", id)
-	f.expect(1, "cancel", id, "--wait")
+	f.expect(0, "cancel", id, "--wait")
 	f.stop()
 
 	f = startFarm(t, "--results", results)

@@ -118,7 +118,7 @@ func (p *progress) counts() (sum tasks.Counts) {
 func (p *progress) line(c tasks.Counts) string {
 	line := fmt.Sprintf("%d/%d rollouts, %d passed", c.Rows, p.total, c.Passed)
 	if c.Rows > c.Scored {
-		line += fmt.Sprintf(", %d errored", c.Rows-c.Scored)
+		line += fmt.Sprintf(", %d unscored", c.Rows-c.Scored)
 	}
 	if c.Rows > p.resumed {
 		rate := float64(c.Rows-p.resumed) / time.Since(p.began).Seconds()

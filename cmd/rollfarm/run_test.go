@@ -138,7 +138,7 @@ func TestProgressKeepsNoticesAboveTheBar(t *testing.T) {
 		frames := strings.Split(line, eraseLine)
 		visible = append(visible, frames[len(frames)-1])
 	}
-	want := "building\\a\n[===========           ] 5/10 rollouts, 1 passed, 1 errored\nafter\n"
+	want := "building\\a\n[==========           ] 5/10 rollouts, 1 passed, 1 unscored\nafter\n"
 	if got := strings.Join(visible, ""); got != want {
 		t.Errorf("the screen shows\n%swant\n%s", got, want)
 	}
