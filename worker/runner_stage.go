@@ -68,7 +68,10 @@ func (l *life) start(ctx context.Context, place **fork, who *tasks.Agent) error 
 	if who.Image != nil {
 		snapshot = l.equipped
 	}
-	box, err := l.forks.start(ctx, place, snapshot, false)
+	box, err := *place, error(nil)
+	if l.live == nil || place != &l.forks.agent {
+		box, err = l.forks.start(ctx, place, snapshot, false)
+	}
 	// Each grader's ports are taken now, before the agent can.
 	for _, t := range l.turns {
 		for _, score := range append([]tasks.Score{t.task.Score}, t.task.Score.Parts...) {

@@ -32,8 +32,8 @@ func main() {
 		newRunCommand(openExecutor), newValidateCommand(), newCheckCommand(openExecutor),
 		newResultsCommand(), newCompareCommand(), newRescoreCommand(openExecutor),
 		newSubmitCommand(), newJobsCommand(), newWatchCommand(), newCancelCommand(), newRetryCommand(), newWorkersCommand(), newTokenCommand(),
-		newServeCommand(),
-		newShellCommand(), newDoctorCommand(), newGCCommand(), newWorkerCommand(),
+		newServeCommand(), newTasksetCommand(),
+		newShellCommand(), newMCPCommand(), newDoctorCommand(), newGCCommand(), newWorkerCommand(),
 	))
 }
 

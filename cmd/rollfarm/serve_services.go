@@ -23,6 +23,8 @@ import (
 	"github.com/rollfarm/rollfarm/orchestrator/direct"
 	"github.com/rollfarm/rollfarm/orchestrator/embedded"
 	"github.com/rollfarm/rollfarm/orchestrator/fleet"
+	"github.com/rollfarm/rollfarm/orchestrator/lane"
+	"github.com/rollfarm/rollfarm/orchestrator/tasksets"
 )
 
 // services is all that stands behind a server's port.
@@ -125,10 +127,16 @@ func (o *serveOptions) start(s *services) error {
 	if err != nil {
 		return err
 	}
+	sets := tasksets.New(door.Bus, blobs)
+	onDemand, err := o.openLane(s, lane.Config{Bus: door.Bus, Hosts: hosts, Tasksets: sets, Runs: results.Sub("runs"), Metrics: registry}, blobs)
+	if err != nil {
+		return err
+	}
 	s.fleet = workers
 	s.api = api.New(api.Config{
 		Farm: farm, Stream: farm.NewStream(), Blobs: blobs, Store: results.Sub("_uploads"), Tokens: tokens, Audit: o.audit, RequireTokens: o.auth, Fleet: workers, Hosts: hosts,
-		Metrics: bothRegistries{registry, prometheus.Gatherers{registry, o.registry}}, Log: o.log, Rate: o.rate,
+		Tasksets: sets, Lane: onDemand,
+		Metrics: bothRegistries{registry, prometheus.Gatherers{registry, o.registry}}, Log: o.log, Rate: o.rate, Claims: api.NewClaims(door.Bus),
 		Health: func() error {
 			if !door.Bus.Connected() {
 				return errors.New("NATS cannot be reached")

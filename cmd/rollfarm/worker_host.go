@@ -18,12 +18,15 @@ import (
 	"github.com/rollfarm/rollfarm/internal/cache"
 	"github.com/rollfarm/rollfarm/internal/client"
 	"github.com/rollfarm/rollfarm/internal/home"
+	"github.com/rollfarm/rollfarm/internal/livewire"
 	"github.com/rollfarm/rollfarm/internal/plan"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker"
 	"github.com/rollfarm/rollfarm/worker/egress"
 	machine "github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/image"
+	"github.com/rollfarm/rollfarm/worker/lane"
+	"github.com/rollfarm/rollfarm/worker/live"
 	"github.com/rollfarm/rollfarm/worker/sandbox/runtimes"
 	"github.com/rollfarm/rollfarm/worker/uplink"
 )
@@ -34,12 +37,16 @@ type workerFlags struct {
 	name        string
 	concurrency int
 	drain       time.Duration
+	sandboxes   int
+	snapshots   sizeFlag
 }
 
 func (f *workerFlags) register(cmd *cobra.Command) {
 	f.host.registerForWorker(cmd)
 	cmd.Flags().StringVar(&f.name, "name", "", "the worker's `NAME` in rows and lists (default: the host's)")
 	cmd.Flags().IntVar(&f.concurrency, "concurrency", 0, "run up to `N` rollouts at once, as memory allows (default: three for each core)")
+	cmd.Flags().IntVar(&f.sandboxes, "sandboxes", 0, "keep up to `N` live sandboxes, as memory allows (default: 32 for each core, and at least 128)")
+	cmd.Flags().Var(&f.snapshots, "snapshot-space", "keep the snapshots of live sandboxes under `SIZE` (default: 32GiB)")
 	cmd.Flags().DurationVar(&f.drain, "drain", 10*time.Minute, "when told to stop, let running rollouts finish for up to `DURATION`; a second signal ends them at once")
 }
 
@@ -47,6 +54,8 @@ func (f *workerFlags) check() error {
 	switch {
 	case f.concurrency < 0:
 		return usagef("--concurrency must be at least 1")
+	case f.sandboxes < 0, f.snapshots.given && f.snapshots.bytes == 0:
+		return usagef("--sandboxes and --snapshot-space must be at least 1")
 	case f.drain < 0:
 		return usagef("--drain must not be negative")
 	case len(f.name) > 128 || strings.ContainsFunc(f.name, func(r rune) bool { return r <= ' ' || r > '~' }):
@@ -63,6 +72,7 @@ type workerHost struct {
 	worker    *worker.Worker
 	machine   *machine.Host
 	snapshots *worker.SnapshotPool
+	live      *live.Host
 	log       *slog.Logger
 }
 
@@ -109,6 +119,11 @@ func openWorker(ctx context.Context, dir home.Dir, flags workerFlags, farm *clie
 		Mux:     http.NewServeMux(),
 		OnFault: func(err error) { log.Warn("fault", "error", err) },
 	}
+	lane.Mount(h.worker, *runner, m)
+	h.live = live.New(live.Config{
+		Runner: runner, Reserve: h.worker.Reserve, MaxSandboxes: flags.sandboxes, MaxSnapshotBytes: flags.snapshots.bytes, Metrics: registry, Log: log,
+	})
+	h.worker.Mux.Handle(livewire.Prefix+"/", http.StripPrefix(livewire.Prefix, h.live))
 	return h, nil
 }
 
@@ -125,7 +140,10 @@ func (h *workerHost) run(ctx context.Context, link *bus.Link) error {
 	return w.Run(ctx)
 }
 
-func (h *workerHost) Close() error { return errors.Join(h.snapshots.Close(), h.machine.Close()) }
+func (h *workerHost) Close() error {
+	h.live.Close()
+	return errors.Join(h.snapshots.Close(), h.machine.Close())
+}
 
 func logNotices(log *slog.Logger) func(string) {
 	return func(line string) {

@@ -15,10 +15,12 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
+	"github.com/rollfarm/rollfarm/internal/bus"
 	"github.com/rollfarm/rollfarm/internal/store"
 	"github.com/rollfarm/rollfarm/orchestrator"
 	"github.com/rollfarm/rollfarm/orchestrator/access"
 	"github.com/rollfarm/rollfarm/orchestrator/direct"
+	"github.com/rollfarm/rollfarm/orchestrator/lane"
 	"github.com/rollfarm/rollfarm/orchestrator/schedule"
 	"github.com/rollfarm/rollfarm/orchestrator/tasksets"
 )
@@ -55,8 +57,12 @@ type Config struct {
 	Stream *orchestrator.Stream
 	// Hosts reaches workers directly.
 	Hosts *direct.Hosts
+	// Claims counts live sandboxes against quotas. It is needed with Hosts.
+	Claims bus.Table[Claims]
 	// Tasksets holds each user's named tasks.
 	Tasksets *tasksets.Sets
+	// Lane scores and runs code on demand.
+	Lane *lane.Lane
 	// Health says why the server cannot do its work, to anyone who asks.
 	Health  func() error
 	Metrics Registry
@@ -108,7 +114,9 @@ func newServer(config Config) *server {
 	s.addFiles()
 	s.addStream()
 	s.addBlobs()
+	s.addLane()
 	s.addTokens()
+	s.addSandboxes()
 	if s.Fleet != nil {
 		s.handle("/v1/fleet/", rule{role: access.Worker, maxBody: unbounded, unmetered: true, quiet: true}, s.Fleet)
 	}
