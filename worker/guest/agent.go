@@ -24,7 +24,7 @@ type agent struct {
 	outside  *os.File
 	shielded sync.Map      // of *view, by number
 	views    atomic.Uint32 // made so far, in all sessions
-	ports    sync.Map      // of chan net.Conn, by number
+	ports    ports
 	confine  confinement
 	// ownKernel says that clock and entropy are this sandbox's to set.
 	ownKernel bool
@@ -87,6 +87,7 @@ func (a *agent) serve(stream io.ReadWriteCloser) error {
 			return err
 		}
 		a.shielded.Clear()
+		a.ports.busy.Wait()
 	}
 }
 
@@ -155,8 +156,10 @@ func (a *agent) handle(stream *yamux.Stream) {
 		err = a.saveFiles(request.Get.Limit, conn.Writer(wire.KindData))
 	case request.Get != nil:
 		v.withFiles(func() { err = a.pack(v, *request.Get, conn.Writer(wire.KindData)) })
+	case request.PolledSockets:
+		err = findPolledSocket()
 	case request.Listen != 0:
-		err = a.forward(stream.Session(), request.Listen)
+		err = a.ports.forward(stream.Session(), request.Listen)
 	}
 	done := wire.Done{TooLarge: errors.Is(err, errTooLarge)}
 	if err != nil {

@@ -82,6 +82,8 @@ type Request struct {
 	Shield *[]string `json:"shield,omitempty"`
 	// Listen is a loopback port, and is answered with Done.
 	Listen int `json:"listen,omitempty"`
+	// PolledSockets is answered with Done, which has an error if a command may be watching a TCP socket with epoll.
+	PolledSockets bool `json:"polled_sockets,omitempty"`
 	// Accepted is the guest's one request: a connection to that port follows, unframed.
 	Accepted int `json:"accepted,omitempty"`
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"strings"
 	"testing"
 	"time"
 
@@ -88,8 +89,66 @@ if os.fork() == 0:
 		t.Errorf("a view from before a capture gave %v", err)
 	}
 	for name, b := range map[string]box{"source": source, "child": forkOf(t, captured)} {
+		if name == "source" || captured.Info().CapturesMemory {
+			b.expect(python(`import socket; print(socket.socket().connect_ex(("127.0.0.1", 8080)))`), "0") // it waits for Listen
+		}
 		serve(b, name)
 		grade(b)
+	}
+}
+
+// captureProcess has a process hold what is hard to save.
+func (s *suite) captureProcess(t *testing.T) {
+	if !s.snapshot.Info().CapturesMemory {
+		t.Skip("captures carry only files on this runtime")
+	}
+	source := liveFork(t, s.snapshot)
+	source.background(python(`
+import mmap, os, socket, zlib
+server = socket.create_server(("127.0.0.1", 7000))
+near = socket.create_connection(("127.0.0.1", 7000))
+far = server.accept()[0]
+if os.fork() == 0:
+    heap = os.urandom(1 << 20) * 16
+    near.send(b"unread")
+    master, slave = os.openpty()
+    removed = os.open("/tmp/removed", os.O_CREAT | os.O_RDWR)
+    os.write(removed, b"mapped")
+    mapped = mmap.mmap(removed, 0)
+    os.remove("/tmp/removed")
+    while True:
+        with server.accept()[0] as client:
+            near.send(far.recv(6))
+            os.write(slave, b"typed")
+            client.send(b"%d %s %s" % (zlib.crc32(heap), mapped[:], os.read(master, 5)))`))
+	ask := python(`import socket; print(socket.create_connection(("127.0.0.1", 7000)).recv(99).decode())`)
+	want := source.output(ask)
+	equal(t, strings.HasSuffix(want, " mapped typed"), true)
+	forkOf(t, source.capture()).expect(ask, want)
+	source.expect(ask, want)
+}
+
+// captureEpoll has a server of the usual kind running. A runtime may refuse that, but not lose the sandbox.
+func (s *suite) captureEpoll(t *testing.T) {
+	source := liveFork(t, s.snapshot)
+	source.background(python(`
+import os, select, socket
+server = socket.create_server(("127.0.0.1", 7000))
+poller = select.epoll()
+poller.register(server, select.EPOLLIN)
+if os.fork() == 0:
+    while poller.poll():
+        server.accept()[0].send(b"served")`))
+	ask := python(`import socket; print(socket.create_connection(("127.0.0.1", 7000)).recv(9).decode())`)
+	captured, err := sandbox.Capture(t.Context(), source.Sandbox)
+	source.expect(ask, "served")
+	if s.runtime == "gvisor" && errors.Is(err, process.ErrRefused) {
+		t.Skip(err)
+	}
+	must(t, err)
+	t.Cleanup(func() { must(t, captured.Close()) })
+	if captured.Info().CapturesMemory {
+		forkOf(t, captured).expect(ask, "served")
 	}
 }
 

@@ -60,6 +60,8 @@ func runForks(t *testing.T, runtime string) {
 		{"CaptureMemory", s.captureMemory},
 		{"CaptureFiles", s.captureFiles},
 		{"CaptureServices", s.captureServices},
+		{"CaptureProcess", s.captureProcess},
+		{"CaptureEpoll", s.captureEpoll},
 		{"CaptureLimits", s.captureLimits},
 		{"Blame", s.blame},
 		{"BadEnvironment", s.badEnvironment},

@@ -51,6 +51,11 @@ func (f *fork) Capture(ctx context.Context) (sandbox.Snapshot, error) {
 func (f *fork) capture(c *capture) error {
 	ctx, cancel := context.WithTimeout(f.life, captureTimeout)
 	defer cancel()
+	if f.base.Check != nil {
+		if err := f.base.Check(ctx, f.link); err != nil {
+			return err
+		}
+	}
 	withMemory := f.base.Info.CapturesMemory
 	if !withMemory {
 		if err := saveFiles(ctx, f.link, c.dir, f.base.FileLimit); err != nil {

@@ -30,9 +30,10 @@ type fork struct {
 	lost error
 }
 
-func newFork(base *Base, machine Machine, link *remote.Link) *fork {
+func newFork(ctx context.Context, base *Base, machine Machine, link *remote.Link) *fork {
 	f := &fork{base: base, machine: machine, link: link, turn: make(chan struct{}, 1)}
-	f.life, f.end = context.WithCancel(context.Background())
+	// Later machines are started with the values, such as urgency, that the first one was.
+	f.life, f.end = context.WithCancel(context.WithoutCancel(ctx))
 	f.destroy = sync.OnceValue(func() error {
 		f.end()
 		f.turn <- struct{}{}

@@ -42,6 +42,8 @@ type Base struct {
 	// Start starts a machine from what a Saver left in dir or, if dir is empty,
 	// from the snapshot. The machine must outlast the removal of dir.
 	Start func(ctx context.Context, dir string) (Machine, error)
+	// Check, if set, refuses a sandbox that saving would fail on, and so lose.
+	Check func(ctx context.Context, link *remote.Link) error
 	// FileLimit bounds the size of a capture without memory.
 	FileLimit int64
 }
@@ -68,7 +70,7 @@ func (b *Base) fork(ctx context.Context, dir string) (sandbox.Sandbox, error) {
 			return nil, errors.Join(fmt.Errorf("restore a capture's files: %w", err), link.Destroy())
 		}
 	}
-	return newFork(b, machine, link), nil
+	return newFork(ctx, b, machine, link), nil
 }
 
 func destroy(machine Machine) error {

@@ -53,6 +53,11 @@ func (l *Link) Detach(ctx context.Context) error {
 	return err
 }
 
+// CheckSockets fails with process.ErrRefused if a command may be watching a TCP socket with epoll.
+func (l *Link) CheckSockets(ctx context.Context) error {
+	return l.exchange(ctx, wire.Request{PolledSockets: true}, nil, nil)
+}
+
 // SaveFiles writes all that has been done to files, for RestoreFiles.
 func (l *Link) SaveFiles(ctx context.Context, limit int64, to io.Writer) error {
 	return l.get(ctx, wire.Get{Limit: limit, Exact: true}, to)
