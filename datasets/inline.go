@@ -5,9 +5,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"math"
 	"slices"
 	"strconv"
+	"strings"
 
+	"github.com/rollfarm/rollfarm/internal/blob"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
@@ -20,7 +23,7 @@ func InlineTask(_ context.Context, task, defaults json.RawMessage) (tasks.Task, 
 	if err != nil {
 		return tasks.Task{}, err
 	}
-	return in.Task("task", task, 0)
+	return in.Task("task", task)
 }
 
 // InlineEnvironment reads what a job file has under environment. Empty JSON gives the default one.
@@ -63,13 +66,35 @@ func NewInline(name string, defaults json.RawMessage) (*Inline, error) {
 // Seed is that of the defaults.
 func (in *Inline) Seed() int64 { return in.job.Seed }
 
-// Task reads a job file's task or a dataset's row. Without an id it gets its position. name is for messages.
-func (in *Inline) Task(name string, text json.RawMessage, position int64) (tasks.Task, error) {
-	task, err := in.read(tasks.Position{File: name}, text, position)
+// Task reads a job file's task or a dataset's row. name is for messages. Without an id it is
+// named for its content, so that all its samples face the same grader seed.
+func (in *Inline) Task(name string, text json.RawMessage) (tasks.Task, error) {
+	const unnamed = math.MinInt64
+	task, err := in.read(tasks.Position{File: name}, text, unnamed)
+	placeholder := strconv.FormatInt(unnamed, 10)
 	if err != nil {
-		return task, asInputError(tasks.Position{File: name}, err)
+		var faults []error
+		for _, fault := range inputErrors(asInputError(tasks.Position{File: name}, err)) {
+			fault.Message = strings.ReplaceAll(fault.Message, "task "+strconv.Quote(placeholder), "the task")
+			faults = append(faults, fault)
+		}
+		return task, errors.Join(faults...)
+	}
+	if task.ID == placeholder {
+		task.ID = "task-" + blob.Digest(text)[len("sha256:"):][:12]
 	}
 	return task, nil
+}
+
+func inputErrors(err error) (all []*tasks.InputError) {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, part := range joined.Unwrap() {
+			all = append(all, inputErrors(part)...)
+		}
+	} else if fault, ok := errors.AsType[*tasks.InputError](err); ok {
+		all = append(all, fault)
+	}
+	return all
 }
 
 func (in *Inline) read(at tasks.Position, text json.RawMessage, position int64) (task tasks.Task, err error) {

@@ -84,9 +84,9 @@ func takeLayer[T any](t *T, fields map[string]field[T], at Position) layer[T] {
 // with adds settings, each in place of the one that it would replace.
 func (l layer[T]) with(fields map[string]field[T], settings ...*setting[T]) layer[T] {
 	for _, s := range settings {
-		l = append(slices.DeleteFunc(l, func(old *setting[T]) bool { return old.key == s.key && !fields[s.key].adds }), s)
+		l = slices.DeleteFunc(l, func(old *setting[T]) bool { return old.key == s.key && !fields[s.key].adds })
 	}
-	return l
+	return append(l, settings...) // of which a list's parts share keys
 }
 
 func (l layer[T]) over(base T) T {

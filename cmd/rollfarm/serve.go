@@ -34,7 +34,7 @@ type serveOptions struct {
 	auth, noWorker         bool
 	lease                  time.Duration
 	rate                   float64
-	logFormat              string
+	logFormat, runCode     string
 	nats                   natsFlags
 	temporal               temporalFlags
 	worker                 workerFlags
@@ -64,6 +64,7 @@ func newServeCommand() *cobra.Command {
 	flags.DurationVar(&o.lease, "lease", schedule.DefaultLease, "give up on a worker or server that is silent for `DURATION`")
 	flags.Float64Var(&o.rate, "rate", 0, "allow each user `N` requests a second (default 200)")
 	flags.BoolVar(&o.noWorker, "no-worker", false, "run no rollouts on this host")
+	flags.StringVar(&o.runCode, "run-code", "", "give /run_code the environment of the job file `JOB` (default: the default image)")
 	o.nats.register(cmd)
 	o.temporal.register(cmd)
 	o.worker.register(cmd)

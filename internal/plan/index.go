@@ -105,3 +105,6 @@ func RolloutSeed(jobSeed int64, taskID string, sample int64) int64 {
 
 // GraderSeed is the seed that a job gives to a task's grader.
 func GraderSeed(jobSeed int64, task *tasks.Task) (int64, error) { return graderSeed(jobSeed, task) }
+
+// Size is the length of a task's JSON.
+func (x *Index) Size(id string) int64 { return int64(x.places[id].size) }

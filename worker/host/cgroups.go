@@ -25,6 +25,9 @@ type Cgroups struct {
 	Unified string
 	// folders has a folder for each usable controller, by its v2 name.
 	folders map[string]string
+	// ranks is set once Rank has been called, and ranked in each of the two.
+	ranks  *Ranks
+	ranked bool
 }
 
 // Controls reports whether "memory", "pids", "cpu" or "io" can be limited.

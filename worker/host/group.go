@@ -52,7 +52,7 @@ func (c *Cgroups) NewGroup(limits GroupLimits) (*Group, error) {
 	for controller, parent := range c.folders {
 		v2 := parent == c.Unified
 		settings := limits.settings(controller, v2)
-		if parent == "" || len(settings) == 0 {
+		if parent == "" || len(settings) == 0 && (controller != "cpu" || !c.ranked) {
 			continue
 		}
 		dir := filepath.Join(parent, name)

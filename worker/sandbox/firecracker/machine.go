@@ -61,7 +61,7 @@ func (v *vmm) start(ctx context.Context, config vm.Config, shared map[string]str
 	m.dir = filepath.Join(m.top, "root")
 	err := m.furnish(config, shared)
 	if err == nil {
-		err = m.launch(v, id, config)
+		err = m.launch(ctx, v, id, config)
 	}
 	if err == nil {
 		m.api = sdk.NewClient(m.socketPath(apiName), nil, false)
@@ -99,7 +99,7 @@ func (m *machine) furnish(config vm.Config, shared map[string]string) (err error
 	return errors.Join(host.CopySparse(scratch, filepath.Join(config.Dir, vm.ScratchFile)), scratch.Close())
 }
 
-func (m *machine) launch(v *vmm, id string, config vm.Config) error {
+func (m *machine) launch(ctx context.Context, v *vmm, id string, config vm.Config) error {
 	// Seccomp is Firecracker's default; nothing here turns it off.
 	args := []string{"--api-sock", apiName, "--level", "Error"}
 	cmd := exec.Command(v.program, args...)
@@ -113,7 +113,7 @@ func (m *machine) launch(v *vmm, id string, config vm.Config) error {
 		// The cgroup is ours, so that it is swept with the rest; with no NUMA node and version 1 the jailer makes none.
 		cmd = sdk.NewJailerCommandBuilder().WithBin(v.jailer).WithExecFile(v.program).WithID(id).WithUID(uid).WithGID(uid).
 			WithChrootBaseDir(v.host.RunDir).WithNumaNode(-1).WithCgroupVersion("1").WithFirecrackerArgs(args...).Build(context.Background())
-		group, err := v.host.Cgroups().NewGroup(host.GroupLimits{
+		group, err := v.host.Cgroups().For(ctx).NewGroup(host.GroupLimits{
 			Memory: config.Memory + config.Memory/8 + vmmOverhead, Processes: int64(config.CPUs) + 32, CPUs: float64(config.CPUs) + 1,
 		})
 		if err != nil {

@@ -80,7 +80,7 @@ func (s *snapshot) equip(ctx context.Context, m *machine, r *request, options sa
 	}
 	r.add(wire.RoleStream, theirs)
 
-	limits, cgroups := s.spec.Limits, m.host.Cgroups()
+	limits, cgroups := s.spec.Limits, m.host.Cgroups().For(ctx)
 	wanted := host.GroupLimits{Memory: limits.Memory, Processes: limits.Processes}
 	if limits.CPUs < float64(runtime.NumCPU()) {
 		wanted.CPUs = limits.CPUs

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
 )
 
@@ -14,7 +15,7 @@ import (
 // whatever their options, Live apart.
 func Keep(inner sandbox.Snapshot) sandbox.Snapshot {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &snapshot{Snapshot: inner, ctx: ctx, cancel: cancel}
+	return &snapshot{Snapshot: inner, ctx: ctx, cancel: cancel, spares: map[bool]chan sandbox.Sandbox{}}
 }
 
 type snapshot struct {
@@ -24,16 +25,16 @@ type snapshot struct {
 	starts sync.WaitGroup
 
 	mu sync.Mutex
-	// spare will yield a fork, or nil if that failed.
-	spare chan sandbox.Sandbox
-	forks int
+	// A spare will yield a fork, or nil if that failed. Urgent forks have their own, as it is in another cgroup.
+	spares map[bool]chan sandbox.Sandbox
+	forks  int
 }
 
 func (s *snapshot) Fork(ctx context.Context, options sandbox.ForkOptions) (sandbox.Sandbox, error) {
 	if options.OnDemand || options.Live {
 		return s.Snapshot.Fork(ctx, options)
 	}
-	if spare := s.replaceSpare(); spare != nil {
+	if spare := s.replaceSpare(host.IsUrgent(ctx)); spare != nil {
 		select {
 		case fork := <-spare:
 			// It may have been killed while it waited, which must not count against a rollout.
@@ -49,7 +50,7 @@ func (s *snapshot) Fork(ctx context.Context, options sandbox.ForkOptions) (sandb
 }
 
 // replaceSpare returns the spare, if there is one, and starts the next.
-func (s *snapshot) replaceSpare() (taken chan sandbox.Sandbox) {
+func (s *snapshot) replaceSpare(urgent bool) (taken chan sandbox.Sandbox) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// Many snapshots, such as those of builds, are forked only once.
@@ -57,10 +58,14 @@ func (s *snapshot) replaceSpare() (taken chan sandbox.Sandbox) {
 		return nil
 	}
 	next := make(chan sandbox.Sandbox, 1)
-	taken, s.spare = s.spare, next
+	taken, s.spares[urgent] = s.spares[urgent], next
+	ctx := s.ctx
+	if urgent {
+		ctx = host.Urgently(ctx)
+	}
 	s.starts.Go(func() {
 		defer close(next) // whoever takes it will meet the same failure, and report it
-		if fork, err := s.Snapshot.Fork(s.ctx, sandbox.ForkOptions{}); err == nil && answers(s.ctx, fork) {
+		if fork, err := s.Snapshot.Fork(ctx, sandbox.ForkOptions{}); err == nil && answers(s.ctx, fork) {
 			next <- fork
 		}
 	})
@@ -86,8 +91,8 @@ func discard(spare chan sandbox.Sandbox) error {
 func (s *snapshot) Close() (err error) {
 	s.cancel()
 	s.starts.Wait()
-	if s.spare != nil {
-		err = discard(s.spare)
+	for _, spare := range s.spares {
+		err = errors.Join(err, discard(spare))
 	}
 	return errors.Join(err, s.Snapshot.Close())
 }

@@ -1,0 +1,96 @@
+// Package lane serves the callers who wait for their answer, ahead of a worker's batch jobs.
+package lane
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"runtime"
+	"strconv"
+
+	"github.com/rollfarm/rollfarm/internal/lanewire"
+	"github.com/rollfarm/rollfarm/internal/lru"
+	"github.com/rollfarm/rollfarm/tasks"
+	"github.com/rollfarm/rollfarm/worker"
+	"github.com/rollfarm/rollfarm/worker/host"
+)
+
+// rememberedTasks is how many bytes of tasks need not be sent again.
+const rememberedTasks = 256 << 20
+
+type lane struct {
+	worker *worker.Worker
+	runner worker.Runner
+	ranks  *host.Ranks
+	// places holds to one bound however many servers send work.
+	places chan struct{}
+	tasks  *lru.Cache[*tasks.Task]
+}
+
+// Mount adds the lane to a worker's Mux. Call it before the worker runs.
+func Mount(w *worker.Worker, runner worker.Runner, machine *host.Host) {
+	runner.Admission = worker.NewAdmission() // of the same memory, but with no batch rollout in line
+	l := &lane{
+		worker: w, runner: runner, ranks: machine.Cgroups().Rank(machine.RunDir, runtime.GOMAXPROCS(0)),
+		places: make(chan struct{}, lanewire.Depth*w.Offer.Slots), tasks: lru.New[*tasks.Task](rememberedTasks),
+	}
+	w.Mux.HandleFunc("POST "+lanewire.ScorePath, l.score)
+	w.Mux.HandleFunc("POST "+lanewire.RunPath, l.run)
+}
+
+// serve answers with what work gives to answer. work goes on to destroy its sandboxes while the caller has the answer.
+func (l *lane) serve(w http.ResponseWriter, r *http.Request, work func(ctx context.Context, answer func(any)) error) {
+	select {
+	case l.places <- struct{}{}:
+	case <-r.Context().Done():
+		http.Error(w, "the worker is stopping", lanewire.StatusDraining)
+		return
+	}
+	release, ok := l.worker.Reserve()
+	if !ok {
+		<-l.places
+		http.Error(w, "the worker is draining", lanewire.StatusDraining)
+		return
+	}
+	endings := make(chan any, 2)
+	go func() {
+		defer func() {
+			if p := recover(); p != nil {
+				endings <- fmt.Errorf("internal error: %v", p)
+			}
+			release()
+			<-l.places
+		}()
+		defer l.ranks.Favour()()
+		err := work(host.Urgently(r.Context()), func(answer any) { endings <- answer })
+		if err == nil {
+			err = errors.New("the runner gave no result") // unless it has
+		}
+		endings <- err
+	}()
+
+	ending := <-endings
+	var body []byte
+	err, failed := ending.(error)
+	if !failed {
+		body, err = json.Marshal(ending)
+	}
+	switch {
+	case err == nil:
+		w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+		_, _ = w.Write(body)
+	case r.Context().Err() != nil:
+		http.Error(w, "the worker is stopping", lanewire.StatusDraining)
+	default:
+		if l.worker.OnFault != nil {
+			l.worker.OnFault(fmt.Errorf("%s: %w", r.URL.Path, err))
+		}
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+	}
+}
+
+func rolloutFor(scope lanewire.Scope, task *tasks.Task) tasks.Rollout {
+	return tasks.Rollout{JobID: scope.ID, Generation: scope.Generation, Task: task, Agent: new(tasks.SamplesAgent())}
+}

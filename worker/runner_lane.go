@@ -1,0 +1,31 @@
+package worker
+
+import (
+	"context"
+
+	"github.com/rollfarm/rollfarm/internal/layer"
+	"github.com/rollfarm/rollfarm/scoring"
+	"github.com/rollfarm/rollfarm/tasks"
+)
+
+// Borrowed is a fresh fork of an environment.
+type Borrowed struct {
+	scoring.Sandbox
+	Site layer.Site
+	// WarmPython says that the fork has a warm interpreter.
+	WarmPython bool
+}
+
+// Borrow admits a rollout that has only a job and an environment, and lends its fork to use.
+func (r *Runner) Borrow(ctx context.Context, rollout tasks.Rollout, light bool, use func(Borrowed) error) error {
+	l := r.newLife(rollout, &tasks.Result{})
+	defer l.end()
+	if err := l.begin(ctx, r); err != nil {
+		return err
+	}
+	box, err := l.forks.forGrader(ctx, l.plain, light, rollout.Task.Environment.Network)
+	if err != nil {
+		return err
+	}
+	return use(Borrowed{box, l.site, l.python})
+}
