@@ -32,6 +32,10 @@ type Runtime struct {
 	runsc, version string
 	probed         sync.Once
 	health         sandbox.Health
+
+	searched sync.Once
+	// losesPolledSockets says that a checkpoint fails, and ends the sandbox, while epoll watches a TCP socket.
+	losesPolledSockets bool
 }
 
 // New returns the runtime. It starts nothing yet.
@@ -141,7 +145,7 @@ func (s *snapshot) build(ctx context.Context, dir string, guest host.Program, sp
 	if err := writeBundle(dir, guest, filepath.Join(s.tree.Path, "root"), spec.Limits); err != nil {
 		return err
 	}
-	m, err := s.start("run", "--bundle", dir)
+	m, err := s.start(ctx, "run", "--bundle", dir)
 	if err != nil {
 		return err
 	}
@@ -161,8 +165,8 @@ func (s *snapshot) build(ctx context.Context, dir string, guest host.Program, sp
 }
 
 // restore starts from the checkpoint in dir, or from the snapshot's own.
-func (s *snapshot) restore(_ context.Context, dir string) (live.Machine, error) {
-	m, err := s.start("restore", "--bundle", s.entry.Path, "--image-path", cmp.Or(dir, s.entry.Path))
+func (s *snapshot) restore(ctx context.Context, dir string) (live.Machine, error) {
+	m, err := s.start(ctx, "restore", "--bundle", s.entry.Path, "--image-path", cmp.Or(dir, s.entry.Path))
 	if err != nil {
 		return nil, err
 	}
@@ -171,7 +175,7 @@ func (s *snapshot) restore(_ context.Context, dir string) (live.Machine, error) 
 
 func (s *snapshot) Fork(ctx context.Context, options sandbox.ForkOptions) (sandbox.Sandbox, error) {
 	if options.Live {
-		return (&live.Base{Host: s.runtime.host, Info: s.info, Start: s.restore}).Fork(ctx)
+		return (&live.Base{Host: s.runtime.host, Info: s.info, Start: s.restore, Check: s.runtime.checkSockets}).Fork(ctx)
 	}
 	m, err := s.restore(ctx, "")
 	if err != nil {

@@ -30,13 +30,13 @@ func (m *machine) arguments(command string, options ...string) []string {
 	return slices.Concat([]string{"--root", m.stateDir, "--network=none", "--ignore-cgroups", "--file-access-mounts=exclusive", command}, options, []string{m.id})
 }
 
-func (s *snapshot) start(command string, options ...string) (*machine, error) {
+func (s *snapshot) start(ctx context.Context, command string, options ...string) (*machine, error) {
 	h, limits := s.runtime.host, s.limits
 	m := &machine{runtime: s.runtime, id: host.NewID()}
 	m.stateDir = filepath.Join(h.RunDir, m.id)
 	var err error
 	// The agent holds commands to the limits; these keep the host safe in between its checks.
-	m.group, err = h.Cgroups().NewGroup(host.GroupLimits{Memory: limits.Memory + limits.Disk + sentryOverhead, CPUs: limits.CPUs})
+	m.group, err = h.Cgroups().For(ctx).NewGroup(host.GroupLimits{Memory: limits.Memory + limits.Disk + sentryOverhead, CPUs: limits.CPUs})
 	if err != nil {
 		return nil, err
 	}
