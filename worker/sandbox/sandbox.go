@@ -67,7 +67,11 @@ type Root interface {
 
 // BuildError is a failure that the environment's own definition causes, such
 // as a preload that does not import. Trying again will not help.
-type BuildError struct{ Reason string }
+type BuildError struct {
+	Reason string
+	// OnThisHost says that a host with other credentials might succeed.
+	OnThisHost bool
+}
 
 func (e *BuildError) Error() string { return e.Reason }
 
