@@ -38,6 +38,7 @@ test-peers: host build .tools/peers/installed
 # Fetches a small model, and trains it.
 test-models: host build .tools/models/installed
 	.tools/models/bin/pytest -q clients/python/tests/models
+	ROLLFARM_TEST_MODELS=$(CURDIR)/.tools/models go test -count 1 -v -timeout 30m -run TestRealModel ./e2e
 
 check-deploy: build .tools/promtool .tools/compose/installed
 	go test -count 1 -v ./deploy
@@ -65,6 +66,7 @@ bench: host build
 	go run ./bench/fork
 	go run ./bench/humaneval -python $(BENCH_PYTHON)
 	go run ./bench/read
+	go run ./bench/score
 	go run ./bench/fleet
 
 host:
