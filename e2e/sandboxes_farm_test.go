@@ -80,6 +80,7 @@ func TestLiveSandboxesHaveOwnersAndBounds(t *testing.T) {
 }
 
 func TestLiveSandboxesOutlastTheServerAndNotTheirWorker(t *testing.T) {
+	t.Parallel() // it mostly waits
 	f := startFarm(t)
 	v := f.visitor(t)
 	v.refused("POST /v1/sandboxes", nil, 503, "no_room")

@@ -167,7 +167,11 @@ func TestLiveForksCarryMemoryAndTheNetwork(t *testing.T) {
 				return fmt.Sprintf("until [ -p tell ]; do sleep 0.02; done; echo %d > ask; cat tell", n)
 			}
 			parent.prints(add(100), "100")
-			children := parent.fork(10)
+			count := 10
+			if runtime == "gvisor" { // whose forks are slow
+				count = 2
+			}
+			children := parent.fork(count)
 			parent.prints(fetch, "reached")
 			children[0].prints(fetch, "reached")
 			if want := runtime != "namespace"; want != (parent.Carries == livewire.CarriesMemory) {
