@@ -38,6 +38,8 @@ type Runner struct {
 	Egress *egress.Gateway
 	// Admission may be nil, which admits every rollout at once.
 	Admission *Admission
+	// Pace, if set, may hold a rollout back before it is admitted.
+	Pace func(context.Context) error
 }
 
 // Run forks, runs the agent, scores, commits, and only then destroys the last

@@ -65,6 +65,9 @@ func (l *life) begin(ctx context.Context, r *Runner) (err error) {
 			l.separate[own], err = l.acquire(ctx, snapshots, *own)
 		}
 	}
+	if err == nil && r.Pace != nil {
+		err = r.Pace(ctx)
+	}
 	if err == nil && r.Admission != nil {
 		err = l.admit(ctx, r.Admission)
 	}

@@ -17,13 +17,12 @@ var (
 	runtime = flag.String("runtime", "namespace", "its runtime")
 	rounds  = flag.Int("rounds", 3, "how often to measure each")
 	turn    = flag.Duration("turn", 7*time.Second, "how long to measure each in a round")
+	pause   = flag.Duration("pause", 5*time.Millisecond, "how long to wait between calls")
 )
 
 const (
 	task = `{"id": "add", "score": {"type": "function", "entry_point": "add", "tests": "assert add(1, 2) == 3"}}`
 	call = `{"taskset": "bench", "items": [{"task_id": "add", "completion": "def add(a, b): return a + b"}]}`
-	// pause lets the last call's sandbox be destroyed.
-	pause = 5 * time.Millisecond
 )
 
 // condition is what else the host does.
@@ -110,7 +109,7 @@ func (c *condition) measure(f *farm) (err error) {
 	}
 	busy, ticks := cpuTicks()
 	began, rows := time.Now(), j.Scored
-	for ; err == nil && time.Since(began) < *turn; time.Sleep(pause) {
+	for ; err == nil && time.Since(began) < *turn; time.Sleep(*pause) {
 		err = c.time(f)
 	}
 	busyNow, ticksNow := cpuTicks()

@@ -24,16 +24,19 @@ type lane struct {
 	worker *worker.Worker
 	runner worker.Runner
 	ranks  *host.Ranks
+	pacer  *pacer
 	// places holds to one bound however many servers send work.
 	places chan struct{}
 	tasks  *lru.Cache[*tasks.Task]
 }
 
-// Mount adds the lane to a worker's Mux. Call it before the worker runs.
+// Mount adds the lane to a worker's Mux, and has the worker run its jobs on a paced copy of runner. Call it before the worker runs.
 func Mount(w *worker.Worker, runner worker.Runner, machine *host.Host) {
+	batch, pacer := runner, newPacer(runtime.GOMAXPROCS(0))
+	batch.Pace, w.Runner = pacer.wait, &batch
 	runner.Admission = worker.NewAdmission() // of the same memory, but with no batch rollout in line
 	l := &lane{
-		worker: w, runner: runner, ranks: machine.Cgroups().Rank(machine.RunDir, runtime.GOMAXPROCS(0)),
+		worker: w, runner: runner, pacer: pacer, ranks: machine.Cgroups().Rank(machine.RunDir, runtime.GOMAXPROCS(0)),
 		places: make(chan struct{}, lanewire.Depth*w.Offer.Slots), tasks: lru.New[*tasks.Task](rememberedTasks),
 	}
 	w.Mux.HandleFunc("POST "+lanewire.ScorePath, l.score)
@@ -64,6 +67,7 @@ func (l *lane) serve(w http.ResponseWriter, r *http.Request, work func(ctx conte
 			<-l.places
 		}()
 		defer l.ranks.Favour()()
+		defer l.pacer.hold()()
 		err := work(host.Urgently(r.Context()), func(answer any) { endings <- answer })
 		if err == nil {
 			err = errors.New("the runner gave no result") // unless it has
