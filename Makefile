@@ -23,7 +23,7 @@ demo: host build
 	bin/rollfarm run examples/demo/job.yaml --out out/demo --allow-emulation
 
 test: dev build test-python
-	go test -timeout 40m ./...
+	go test -parallel 6 -timeout 40m ./...
 	CGO_ENABLED=1 go test -race $(RACE)
 	CGO_ENABLED=1 go test -race -run 'TestWorker|TestAdmission|Pool' ./worker
 

@@ -56,6 +56,7 @@ func newChaos(t *testing.T) *chaos {
 
 // Invariants 1, 2 and 6, where a server's death takes its NATS and Temporal along.
 func TestChaosWithEmbeddedServers(t *testing.T) {
+	t.Parallel()
 	if inOwnNetwork(t) {
 		newChaos(t).run(1)
 	}
@@ -63,6 +64,7 @@ func TestChaosWithEmbeddedServers(t *testing.T) {
 
 // The same, with two servers, a NATS cluster that loses nodes, and an external Temporal.
 func TestChaosWithExternalServers(t *testing.T) {
+	t.Parallel()
 	serverProgram(t, "temporal")
 	if natsProgram(t); !inOwnNetwork(t) {
 		return
@@ -184,7 +186,7 @@ func (c *chaos) awaitWorker(name string, busy bool) {
 	})
 }
 
-// harm spreads the faults over the first four fifths of the job.
+// harm spreads the faults over the first two thirds of the job.
 func (c *chaos) harm() {
 	var kinds []string
 	for _, kind := range []string{"worker", "server", "NATS node", "Temporal"} {
@@ -201,7 +203,7 @@ func (c *chaos) harm() {
 	c.awaitWorker("w2", true)
 	for n, fault := range faults {
 		// Counts stand still while no server collects, and workers do not, so time calls a fault too.
-		due, latest := int64((n+1)*c.rollouts*4/5/len(faults)), time.Now().Add(chaosLease)
+		due, latest := int64((n+1)*c.rollouts*2/3/len(faults)), time.Now().Add(chaosLease)
 		await(c.t, "progress", func() bool {
 			time.Sleep(200 * time.Millisecond)
 			return c.status().Rows >= due || time.Now().After(latest)

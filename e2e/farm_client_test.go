@@ -17,6 +17,7 @@ import (
 const someJob = "aaaaaaaaaaaaaaaa"
 
 func TestResultsAreFetchedWholeWhilePartsChange(t *testing.T) {
+	t.Parallel()
 	made := filepath.Join(t.TempDir(), "made")
 	expectExit(t, 0, "run", answersJob(t, 6), "--out", made)
 	parts, _ := filepath.Glob(filepath.Join(made, "part-*"))
@@ -66,6 +67,7 @@ func TestResultsAreFetchedWholeWhilePartsChange(t *testing.T) {
 }
 
 func TestAServerCannotDriveTheTerminal(t *testing.T) {
+	t.Parallel()
 	const text = "odd\x1b[2J\u202e\nforged"
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		item := map[string]any{"id": text, "name": text, "owner": text, "state": text, "reason": text, "results": text, "user": text, "last_fault": text}

@@ -43,6 +43,7 @@ func passedRows(f *farm, id string) []tasks.Result {
 }
 
 func TestHostsWithNoSharedDiskRunTheSameBytes(t *testing.T) {
+	t.Parallel()
 	f := startFarm(t)
 	old := startHost(f, "seasoned", nil)
 	passedRows(f, f.submit(commandJob(t, "true"))) // gives the farm the Debian image that the tests' home has
@@ -78,6 +79,7 @@ rollouts: 8
 }
 
 func TestHostsShareAHomeAndDrain(t *testing.T) {
+	t.Parallel()
 	f := startFarm(t)
 	steady := startHost(f, "steady", nil, "--drain", "5m")
 	passedRows(f, f.submit(commandJob(t, "true")))
@@ -105,6 +107,7 @@ func TestHostsShareAHomeAndDrain(t *testing.T) {
 }
 
 func TestHostsNeedAToken(t *testing.T) {
+	t.Parallel()
 	f := startFarmWith(t, []string{"ROLLFARM_ADMIN_TOKEN=" + rand.Text() + rand.Text()})
 	var token struct{ ID, Token string }
 	if err := json.Unmarshal([]byte(f.expect(0, "token", "create", "hosts", "--role", "worker", "--json")), &token); err != nil {

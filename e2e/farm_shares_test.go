@@ -8,6 +8,7 @@ import (
 )
 
 func TestASmallJobPassesAHugeOneAndAnotherSaysWhyItWaits(t *testing.T) {
+	t.Parallel()
 	f := startFarm(t)
 	job := func(more string) string {
 		return f.submit(writeJob(t, "tasks: [{prompt: 2+2, score: {type: answer, expected: '4'}}]\nagent: nop\n"+more))
@@ -31,6 +32,7 @@ func TestASmallJobPassesAHugeOneAndAnotherSaysWhyItWaits(t *testing.T) {
 }
 
 func TestAServerRefusesAnotherFarmsResults(t *testing.T) {
+	t.Parallel()
 	f := startFarm(t)
 	f.stop()
 	output := expectExit(t, 2, "serve", "--no-worker", "--listen", "127.0.0.1:0", "--state", f.state, "--results", t.TempDir())
@@ -40,6 +42,7 @@ func TestAServerRefusesAnotherFarmsResults(t *testing.T) {
 }
 
 func TestAWorkerThatMayNotRunAJobLeavesItToOthers(t *testing.T) {
+	t.Parallel()
 	f := startFarm(t)
 	endpoint := freeAddress(t) // never called
 	f.startWorker(nil, "--name", "strict").awaitLog("working")
@@ -57,6 +60,7 @@ rollouts: 40
 }
 
 func TestAJobOutlivesTheLossOfAllState(t *testing.T) {
+	t.Parallel()
 	results := t.TempDir()
 	f, job := startFarm(t, "--results", results), answersJob(t, 20)
 	id := f.submit(job, "--key", "k")

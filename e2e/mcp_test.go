@@ -106,6 +106,7 @@ func (u toolUser) useEveryTool() (id any) {
 }
 
 func TestMCPOverStdioNeedsNoFarmAndLeavesNothing(t *testing.T) {
+	t.Parallel()
 	cmd, stderr := rollfarm(t, "mcp", "--runtime", needRuntime(t, workertest.RuntimeName()))
 	cmd.Stdout = nil
 	u := connectMCP(t, &mcp.CommandTransport{Command: cmd})
@@ -122,6 +123,7 @@ func TestMCPOverStdioNeedsNoFarmAndLeavesNothing(t *testing.T) {
 }
 
 func TestMCPOnAFarm(t *testing.T) {
+	t.Parallel()
 	f := startLiveFarm(t, workertest.RuntimeName(), liveAdmin)
 	ann, bob := f.newVisitor("ann", "--quota", "2"), f.newVisitor("bob")
 	overHTTP := func(v visitor) toolUser {

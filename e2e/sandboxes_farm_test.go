@@ -19,6 +19,7 @@ func (f *farm) newVisitor(user string, args ...string) visitor {
 }
 
 func TestLiveSandboxesHaveOwnersAndBounds(t *testing.T) {
+	t.Parallel()
 	f := startLiveFarm(t, workertest.RuntimeName(), liveAdmin, "--sandboxes", "5", "--snapshot-space", "1MiB", "--rate", "5")
 	ann, bob, viewer := f.newVisitor("ann", "--quota", "3"), f.newVisitor("bob"), f.newVisitor("vic", "--role", "viewer")
 	b := ann.create(nil)
