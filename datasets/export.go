@@ -42,7 +42,7 @@ func exportValues(r tasks.Result) []any {
 		switch field := reflect.ValueOf(r).Field(i); {
 		case name == "metadata":
 			values[i] = json.RawMessage(validJSON(r.Metadata))
-		case field.IsZero() && (name == "tests" || name == "metrics" || name == "artifacts"):
+		case field.IsZero() && (name == "tests" || name == "metrics" || name == "artifacts" || name == "flags"):
 			values[i] = []any{}
 		case field.IsZero() && (name == "verdict" || name == "agent_status" || name == "error" || name == "started_at"):
 		case field.IsZero() && (field.Kind() == reflect.Pointer || field.Kind() == reflect.Slice):

@@ -56,6 +56,8 @@ type row struct {
 	Turns            *int64 `parquet:"turns,optional"`
 	PromptTokens     *int64 `parquet:"prompt_tokens,optional"`
 	CompletionTokens *int64 `parquet:"completion_tokens,optional"`
+
+	Flags []string `parquet:"flags,list"`
 }
 
 // rewardRow is the part of row that statistics need.
@@ -134,6 +136,9 @@ func toRow(r tasks.Result) (row, int) {
 	for _, m := range r.Metrics {
 		out.Metrics = append(out.Metrics, metricRow{text(m.Name), m.Value})
 	}
+	for _, flag := range r.Flags {
+		out.Flags = append(out.Flags, text(flag))
+	}
 	return out, size
 }
 
@@ -153,6 +158,7 @@ func (r *row) result() tasks.Result {
 		CPUMS: r.CPUMS, PeakMemory: r.PeakMemory,
 		Turns: r.Turns, PromptTokens: r.PromptTokens, CompletionTokens: r.CompletionTokens,
 	}
+	out.Flags = append(out.Flags, r.Flags...)
 	if r.StartedAt != 0 {
 		out.StartedAt = time.UnixMicro(r.StartedAt).UTC()
 	}

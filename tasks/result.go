@@ -66,8 +66,12 @@ type Result struct {
 	PromptTokens     *int64 `json:"prompt_tokens"`
 	CompletionTokens *int64 `json:"completion_tokens"`
 
+	// Flags are drawn from the trace, and sorted.
+	Flags []string `json:"flags"`
+
 	// What follows is no column, but goes to a side table.
 	Transcript *Transcript `json:"transcript,omitempty" table:"_transcripts"`
+	Trace      *Trace      `json:"trace,omitempty" table:"_traces"`
 }
 
 // Artifact is a file that the job asked to keep.

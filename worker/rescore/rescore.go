@@ -172,6 +172,7 @@ func (r runner) Run(ctx context.Context, rollout tasks.Rollout, commit func(task
 		row.AgentStatus, row.ExitCode, row.AgentMS, row.Truncated = old.AgentStatus, old.ExitCode, old.AgentMS, old.Truncated
 		row.Completion, row.Stdout, row.Stderr, row.Patch, row.Artifacts = old.Completion, old.Stdout, old.Stderr, old.Patch, old.Artifacts
 		row.Turns, row.PromptTokens, row.CompletionTokens, row.Transcript = old.Turns, old.PromptTokens, old.CompletionTokens, old.Transcript
+		row.Flags, row.Trace = old.Flags, old.Trace
 		return commit(row)
 	}
 	reason := r.job.ruledOut(rollout.Task)
