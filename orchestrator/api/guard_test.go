@@ -28,8 +28,8 @@ func TestEachRouteTakesItsRoles(t *testing.T) {
 	allowed := map[string]string{
 		"GET /healthz": "nobody viewer user worker admin", "GET /metrics": read, "GET /openapi.json": read, "GET /v1/workers": read,
 		"GET /v1/jobs": read, "GET /v1/jobs/{id}": read, "GET /v1/jobs/{id}/files": read, "GET /v1/jobs/{id}/files/{name}": read,
-		"GET /v1/jobs/{id}/files/{table}/{name}": read,
-		"POST /v1/jobs":                          write, "POST /v1/jobs/{id}/cancel": write, "POST /v1/jobs/{id}/retry": write,
+		"GET /v1/jobs/{id}/files/{table}/{name}": read, "GET /v1/jobs/{id}/results": read,
+		"POST /v1/jobs": write, "POST /v1/jobs/{id}/cancel": write, "POST /v1/jobs/{id}/retry": write,
 		"POST /v1/blobs/missing": write, "PUT /v1/blobs/{digest}": write,
 		"GET /v1/tokens": admin, "POST /v1/tokens": admin, "DELETE /v1/tokens/{id}": admin,
 		"GET /v1/fleet/blobs/x": "worker admin",
