@@ -25,5 +25,7 @@ for code, cases, score, status in [
     ("1 / 0", {"inputs": [""], "outputs": [""]}, 0, "runtime_error"),
     ("while True: pass", {"inputs": [""], "outputs": [""]}, 0, "timeout"),
 ]:
-    got, details = verl.compute_score(sys.argv[1] + "/run_code", None, 1024, f"```python\n{code}\n```", cases, timeout=1)
+    got, details = verl.compute_score(
+        sys.argv[1] + "/run_code", None, 1024, f"```python\n{code}\n```", cases, timeout=1
+    )
     assert (got, details[0]["status"]) == (score, status), (code, got, details)
