@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -54,12 +53,11 @@ func readArchive(c *call) error {
 	if err != nil {
 		return err
 	}
-	spool, err := os.CreateTemp(c.box.host.Runner.TempDir, "archive")
+	spool, err := c.spool()
 	if err != nil {
 		return err
 	}
 	defer func() { _ = spool.Close() }()
-	_ = os.Remove(spool.Name())
 	err = c.shared(c.ctx, func() error {
 		return c.live.Get(c.ctx, []string{from.path}, max(1, min(limit, livewire.MaxFile)), spool)
 	})

@@ -48,11 +48,13 @@ type state struct {
 	life   context.Context
 	cancel context.CancelCauseFunc
 	gate   *semaphore.Weighted
-	jobs   background
+	// grading is taken before the gate, so that a repeated score waits for the first however long that takes.
+	grading *semaphore.Weighted
+	jobs    background
 }
 
 func (h *Host) newState(live *worker.Live, origin *capture) *state {
-	s := &state{live: live, origin: origin, gate: semaphore.NewWeighted(everyCall)}
+	s := &state{live: live, origin: origin, gate: semaphore.NewWeighted(everyCall), grading: semaphore.NewWeighted(1)}
 	s.life, s.cancel = context.WithCancelCause(h.ctx)
 	return s
 }

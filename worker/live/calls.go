@@ -14,12 +14,11 @@ import (
 	"github.com/rollfarm/rollfarm/internal/process"
 )
 
-const (
-	// everyCall is the weight of a call that needs the sandbox to itself. The others weigh one.
-	everyCall = 1 << 20
-	// busyWait is how long such a call waits for the others.
-	busyWait = 10 * time.Second
-)
+// everyCall is the weight of a call that needs the sandbox to itself. The others weigh one.
+const everyCall = 1 << 20
+
+// busyWait is how long such a call waits for the others.
+var busyWait = 10 * time.Second
 
 // request is one from a server, and the writer of its answer.
 type request struct {

@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/rollfarm/rollfarm/internal/livewire"
@@ -19,9 +21,10 @@ import (
 
 // Files are reached through a shell that runs as the user, so the sandbox's own kernel says what is allowed.
 
+// scriptTime bounds a script, whose tools the agent may have replaced. Waiting for a client does not count.
+var scriptTime = 5 * time.Minute
+
 const (
-	// scriptTime bounds the scripts that wait for no client.
-	scriptTime = 5 * time.Minute
 	maxEntries = 10_000
 	// tools finds the usual ones, whatever the environment's PATH.
 	tools = `PATH=/usr/bin:/bin:$PATH; `
@@ -141,6 +144,30 @@ func (d *download) end(err error) error {
 	return err
 }
 
+// spool returns an empty file that has no name.
+func (c *call) spool() (*os.File, error) {
+	file, err := os.CreateTemp(c.box.host.Runner.TempDir, "download")
+	if err == nil {
+		_ = os.Remove(file.Name())
+	}
+	return file, err
+}
+
+// keeper notes its writer's first failure, which a command must not see.
+type keeper struct {
+	to   io.Writer
+	size int64
+	err  error
+}
+
+func (k *keeper) Write(data []byte) (int, error) {
+	if k.size += int64(len(data)); k.err == nil {
+		_, k.err = k.to.Write(data)
+	}
+	return len(data), nil
+}
+
+// readFile fetches it all first. A client takes an answer that breaks off for the farm's fault, and the agent can make a read fail halfway.
 func readFile(c *call) error {
 	limit, errLimit := c.number("limit", livewire.MaxFile)
 	offset, errOffset := c.number("offset", 0)
@@ -150,13 +177,25 @@ func readFile(c *call) error {
 	}
 	limit, part := min(limit, livewire.MaxFile), ""
 	if query := c.URL.Query(); query.Has("offset") || query.Has("length") {
-		part = fmt.Sprint(min(length, limit))
+		limit = min(length, limit)
+		part = fmt.Sprint(limit)
+	}
+	spool, err := c.spool()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = spool.Close() }()
+	kept := &keeper{to: spool}
+	err = c.onPath(c.ctx, func(command *process.Command) {
+		command.Stdout, command.Output = kept, max(limit, 4096)
+	}, readScript, fmt.Sprint(limit), fmt.Sprint(offset+1), part)
+	if err = cmp.Or(err, kept.err); err != nil {
+		return err
 	}
 	out := &download{w: c.w}
 	c.w.Header().Set("Content-Type", "application/octet-stream")
-	return out.end(c.onPath(c.ctx, func(command *process.Command) {
-		command.Stdout, command.Output, command.WallTime = out, max(limit, 4096), 0
-	}, readScript, fmt.Sprint(limit), fmt.Sprint(offset+1), part))
+	_, err = io.Copy(out, io.NewSectionReader(spool, 0, kept.size))
+	return out.end(err)
 }
 
 var modePattern = regexp.MustCompile(`^([0-7]{3,4})?$`)
@@ -165,9 +204,13 @@ var modePattern = regexp.MustCompile(`^([0-7]{3,4})?$`)
 type upload struct {
 	io.Reader
 	abort func()
+	// waiting says that it is the client's turn.
+	waiting atomic.Bool
 }
 
-func (u upload) Read(data []byte) (int, error) {
+func (u *upload) Read(data []byte) (int, error) {
+	u.waiting.Store(true)
+	defer u.waiting.Store(false)
 	n, err := u.Reader.Read(data)
 	if err != nil && err != io.EOF {
 		u.abort()
@@ -182,7 +225,8 @@ func writeFile(c *call) error {
 	}
 	ctx, abort := context.WithCancel(c.ctx)
 	defer abort()
-	err := c.onPath(ctx, func(command *process.Command) { command.Stdin, command.WallTime = upload{c.body, abort}, 0 }, writeScript, mode)
+	in := &upload{Reader: c.body, abort: abort}
+	err := c.onPath(ctx, func(command *process.Command) { command.Stdin, command.Paused = in, in.waiting.Load }, writeScript, mode)
 	if err != nil {
 		return err
 	}

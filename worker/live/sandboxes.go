@@ -162,7 +162,10 @@ func (h *Host) score(r *request) error {
 	err = h.use(r, func(c *call) error {
 		if c.live.Task().Score.Type == "" {
 			return livewire.Invalid.Errorf("the sandbox has no grader; create it from a task")
+		} else if err := c.grading.Acquire(c.ctx, 1); err != nil {
+			return err
 		}
+		defer c.grading.Release(1)
 		return c.alone(func(ctx context.Context) error {
 			row, spent, err := c.live.Score(ctx, completion)
 			if err == nil {
