@@ -210,7 +210,7 @@ class AsyncClient:
         text = await asyncio.to_thread(Path(path).read_text, "utf-8-sig")
         tar = await asyncio.to_thread(_archives.pack_context, Path(context or Path(path).parent), Path(path))
         digest = "sha256:" + hashlib.sha256(tar).hexdigest()
-        if (await self._call("POST", "/v1/blobs/missing", {"digests": [digest]}))["missing"]:
+        if (await self._call("POST", "/v1/blobs/missing", {"digests": [digest]}))["digests"]:
             await self._connection.transfer("PUT", f"/v1/blobs/{digest}", tar, "application/x-tar", repeatable=True)
         image = {"dockerfile": text, "context": digest, "args": args, "target": target}
         return {key: value for key, value in image.items() if value}

@@ -130,6 +130,8 @@ class Connection:
             failure = Interrupted(f"{said}; check ROLLFARM_URL, and that `rollfarm serve` is running")
             failure.unsent = isinstance(error, (httpx.ConnectError, httpx.ConnectTimeout))
             raise failure from error
+        except httpx.InvalidURL as error:
+            raise ValueError(f"the request cannot be sent: {error}") from None
         except Interrupted as failure:
             if failure.status >= 500:
                 self._turn_from(url)

@@ -1,7 +1,7 @@
 import pytest
-from support import TOKEN, Farm, half
+from support import ANSWER, TOKEN, Farm, half
 
-from rollfarm import Client, FarmError
+from rollfarm import Client, FarmError, FarmUnavailable
 
 
 def sums(tasks, rollouts, command="echo 1", **more):
@@ -61,11 +61,16 @@ def test_groups_are_whole(client, rollouts):
     assert found == [[(f"t{task}", sample) for sample in range(rollouts)] for task in range(4)]
 
 
-def test_results_outlast_a_killed_farm(tmp_path):
+def test_results_outlast_a_killed_farm_and_a_lost_sandbox_earns_nothing(tmp_path):
     with Farm(tmp_path, "--lease", "6s") as farm, Client(farm.url, token=TOKEN) as client:
         pages = client.results(client.submit(sums(2, 10, "sleep 0.1; echo 1"), concurrency=2), limit=2)
+        box = client.sandbox(task=ANSWER)
         first = next(pages)
         farm.kill()
         farm.start()
         seen = ids([first, *pages])
+        with box:
+            with pytest.raises(FarmUnavailable) as caught:
+                box.exec("true")
+            assert caught.value.kind == "sandbox_lost" and box.score().reward is None
     assert len(seen) == len(set(seen)) == 20

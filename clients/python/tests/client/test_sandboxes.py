@@ -105,13 +105,17 @@ def test_snapshot_restore_fork_and_score(client):
     assert caught.value.kind == "sandbox_ended"
 
 
-def test_a_dockerfile_is_built_without_what_it_ignores(client, tmp_path):
-    (tmp_path / "Dockerfile").write_text("FROM scratch\nARG TO\nCOPY . $TO\n")
-    (tmp_path / ".dockerignore").write_text("*\n!*.txt\nsecret*\n")
-    (tmp_path / "kept.txt").write_text("kept")
-    (tmp_path / "secret.txt").write_text("secret")
-    with client.sandbox({"image": client.dockerfile(tmp_path / "Dockerfile", args={"TO": "/app"})}) as box:
-        assert box.listdir("/app") == {"kept.txt": "file"}
+def test_a_context_is_uploaded_once(proxy, tmp_path):
+    (tmp_path / "Dockerfile").write_text("FROM scratch\nARG WHAT\nCOPY $WHAT /\n")
+    (tmp_path / ".dockerignore").write_text("secret")
+    for name in ["kept", "secret"]:
+        (tmp_path / name).write_text(name)
+    kept, secret = (proxy.client.dockerfile(tmp_path / "Dockerfile", args={"WHAT": n}) for n in ["kept", "secret"])
+    assert len([path for _, path, _ in proxy.requests if "sha256" in path]) == 1
+    proxy.client.sandbox({"image": kept}).destroy()
+    with pytest.raises(FarmError, match="secret is not found") as caught:
+        proxy.client.sandbox({"image": secret})
+    assert caught.value.kind == "build_failed"
 
 
 def test_a_sandbox_lives_as_long_as_its_object(farm):

@@ -33,7 +33,7 @@ def test_rewards_come_in_order_and_a_fault_is_none(client):
 
 def test_a_result_does_not_wait_for_a_slower_one(client):
     never = "import time; time.sleep(600)"
-    results = client.score_as_completed(items(never, RIGHT), deadline=5)
+    results = client.score_as_completed(items(never, RIGHT), deadline=3)
     assert [(result.index, result.reward) for result in results] == [(1, 1), (0, None)]
 
 

@@ -1,6 +1,7 @@
 """The adapters, called as the trainer calls them. tests/models has the trainer itself."""
 
 import asyncio
+import contextlib
 import inspect
 import json
 import pickle
@@ -9,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from support import ADD, ANSWER, RIGHT, WRONG
 
-from rollfarm import FarmError
+from rollfarm import Client, FarmError
 from rollfarm.trl import Environment, async_reward, reward
 
 
@@ -80,10 +81,8 @@ def test_only_the_farms_fault_takes_an_episodes_reward(proxy):
     environment = Environment(client=proxy.client)
     environment.reset(prompt="Go.", task=ANSWER)
     for mistake in ["", "a\0b", "x" * 2_000_000, 7]:
-        try:
+        with contextlib.suppress(FarmError, TypeError):
             environment.shell(mistake)
-        except (FarmError, TypeError):
-            pass
     for mistake in ["", "missing", "a\0b", "x" * 100_000, "/dev/zero", "/etc"]:
         with pytest.raises((FarmError, OSError, ValueError)):
             environment.read_file(mistake)
@@ -94,3 +93,16 @@ def test_only_the_farms_fault_takes_an_episodes_reward(proxy):
     with pytest.raises(FarmError):
         environment.shell("echo 42 > answer.txt")
     assert environment.get_reward() is None
+
+
+@pytest.mark.parametrize(
+    "wreck", ["rm -rf /usr/bin /bin", "kill -9 -1", "rm -rf $PWD", "mkfifo pipe; ln -sf pipe answer.txt"]
+)
+def test_an_episode_that_wrecks_its_sandbox_earns_zero(farm, wreck):
+    environment = Environment(client=Client(patience=1), timeout=5)
+    environment.reset(prompt="Go.", task=ANSWER)
+    steps = [("shell", wreck), ("read_file", "answer.txt"), ("write_file", "answer.txt", "41"), ("shell", "true")]
+    for tool, *arguments in steps:
+        with contextlib.suppress(FarmError, OSError):
+            getattr(environment, tool)(*arguments)
+    assert environment.get_reward() == 0

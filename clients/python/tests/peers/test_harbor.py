@@ -1,6 +1,4 @@
-import hashlib
 import json
-import platform
 import shutil
 import sys
 from http.server import BaseHTTPRequestHandler
@@ -12,44 +10,7 @@ from harbor.models.task.config import EnvironmentConfig, NetworkPolicy
 from harbor.models.trial.paths import TrialPaths
 from support import EXAMPLES, TOKEN, Farm, run, serving
 
-from rollfarm import Client
 from rollfarm.harbor import RollfarmEnvironment
-
-
-@pytest.fixture(scope="module")
-def image(shared_farm):
-    """The farm's default image, from a registry on loopback, to stand in for a public one."""
-    with Client(shared_farm.url, token=TOKEN) as client, client.sandbox() as box:
-        packed = box.exec("cd / && tar --sort=name --mtime=@0 -cf /tmp/root.tar bin etc lib* sbin usr var")
-        assert packed.ok, packed
-        layer = box.read("/tmp/root.tar")
-    blobs = {}
-
-    def describe(kind, data):
-        digest = "sha256:" + hashlib.sha256(data).hexdigest()
-        blobs[digest] = data
-        return {"mediaType": f"application/vnd.oci.image.{kind}", "digest": digest, "size": len(data)}
-
-    layers = [describe("layer.v1.tar", layer)]
-    config = {
-        "os": "linux",
-        "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
-        "rootfs": {"type": "layers", "diff_ids": [layers[0]["digest"]]},
-    }
-    manifest = {"schemaVersion": 2, "config": describe("config.v1+json", json.dumps(config).encode()), "layers": layers}
-    top = describe("manifest.v1+json", json.dumps(manifest).encode())
-
-    class Registry(BaseHTTPRequestHandler):
-        def do_GET(self):
-            digest = self.path.rpartition("/")[2] or top["digest"]
-            self.send_response(200)
-            self.send_header("Content-Type", top["mediaType"])
-            self.send_header("Content-Length", str(len(blobs[digest])))
-            self.end_headers()
-            self.wfile.write(blobs[digest])
-
-    with serving(Registry) as address:
-        yield f"{address}/base@{top['digest']}"
 
 
 @pytest.mark.parametrize(("agent", "reward"), [("oracle", 1), ("nop", 0)])
@@ -59,7 +20,7 @@ def test_harbor_runs_the_example(farm, image, tmp_path, agent, reward):
     dockerfile.write_text(dockerfile.read_text().replace("python:3.12-slim", image))
     by_flags = ["--path", task, "--env", "rollfarm.harbor:RollfarmEnvironment", "--agent", agent, "-o", "out/harbor"]
     how = ["--config", EXAMPLES / "harbor-provider/job.yaml"] if agent == "oracle" else by_flags
-    said = run(Path(sys.executable).with_name("harbor"), "run", *how, cwd=tmp_path)
+    said = run(Path(sys.executable).with_name("harbor"), "run", "--yes", *how, cwd=tmp_path)
     [trial] = [json.loads(path.read_text()) for path in tmp_path.glob("out/harbor/*/greeter*/result.json")]
     assert trial["exception_info"] is None, said
     assert (trial["agent_info"]["name"], trial["verifier_result"]["rewards"]) == (agent, {"reward": reward})

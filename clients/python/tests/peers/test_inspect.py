@@ -60,13 +60,13 @@ async def test_too_much_output_is_not_passed_off_as_whole(farm):
 
 
 @pytest.mark.anyio
-async def test_configurations(farm, tmp_path):
-    (tmp_path / "Dockerfile").write_text("FROM scratch\nCOPY Dockerfile /kept\n")
+async def test_configurations(farm, image, tmp_path):
+    (tmp_path / "Dockerfile").write_text(f"FROM {image}\nCOPY Dockerfile /kept\n")
     (tmp_path / "built.yaml").write_text("image: {dockerfile: Dockerfile, context: .}")
     (tmp_path / "compose.yaml").write_text("services: {default: {}}")
     for name in ["Dockerfile", "built.yaml"]:
         environments = await RollfarmSandbox.sample_init("built", str(tmp_path / name), {})
-        assert (await environments["default"].read_file("/kept")).startswith("FROM scratch")
+        assert (await environments["default"].read_file("/kept")).startswith("FROM ")
         await RollfarmSandbox.sample_cleanup("built", None, environments, False)
     with pytest.raises(ValueError, match="Compose"):
         await RollfarmSandbox.sample_init("compose", str(tmp_path / "compose.yaml"), {})
