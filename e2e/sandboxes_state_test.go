@@ -98,17 +98,21 @@ func secretTask(sandbox, run string) object {
 func liveScores(t *testing.T, v visitor) {
 	for _, sandbox := range []string{"clean", "same"} {
 		b := v.create(secretTask(sandbox, `cp expected /tmp/left; [ "$(cat answer notes)" = "$(printf '42\nseen')" ]`))
-		b.earns(0, false, nil)
+		ends := sandbox == "same"
 		b.sh("echo 42 > answer")
-		child := b.fork(1)[0]
-		b.earns(1, false, nil)
-		child.earns(1, false, nil)
+		children := b.fork(2)
+		children[0].earns(1, ends, nil)
+		children[1].sh("echo 41 > answer")
+		children[1].earns(0, ends, nil)
 		b.prints(findSecret, "")
-		child.prints(findSecret, "")
-		child.sh("echo 41 > answer")
-		child.earns(0, false, nil)
+		if b.earns(1, ends, nil); !ends {
+			b.prints(findSecret, "")
+			b.sh("echo 41 > answer")
+			b.earns(0, false, nil)
+		}
 		b.destroy()
-		child.destroy()
+		children[0].destroy()
+		children[1].destroy()
 	}
 
 	b := v.create(secretTask("clean", "true"))
@@ -131,15 +135,10 @@ func liveScoresInPlace(t *testing.T, v visitor) {
 	b := v.create(secretTask("same", `kill -0 "$(cat pid)"`))
 	defer b.destroy()
 	b.sh("sleep 1000 & echo $! > pid")
-	ends := b.Carries == livewire.CarriesFiles
-	b.earns(1, ends, nil)
-	b.earns(1, ends, nil)
-	if ends {
-		v.refused(b.route("POST /exec"), object{"command": findSecret}, 410, "sandbox_ended")
-		v.refused(b.route("POST /fork"), nil, 410, "sandbox_ended")
-	} else {
-		b.prints(findSecret, "")
-	}
+	b.earns(1, true, nil)
+	b.earns(1, true, nil)
+	v.refused(b.route("POST /exec"), object{"command": findSecret}, 410, "sandbox_ended")
+	v.refused(b.route("POST /fork"), nil, 410, "sandbox_ended")
 
 	wrecked := v.create(secretTask("same", "cmp answer expected"))
 	defer wrecked.destroy()

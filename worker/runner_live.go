@@ -55,8 +55,6 @@ type Live struct {
 	forks *forks
 	box   *fork
 	leave func(peak int64)
-	// idle lists the processes of a fresh fork, where a capture would drop any others.
-	idle []string
 
 	peak atomic.Int64
 	// wreck is the error by which the sandbox showed that it was ruined from inside.
@@ -126,9 +124,7 @@ func (l *lineage) start(ctx context.Context, snapshot sandbox.Snapshot, memory i
 		return nil, fmt.Errorf("fork the snapshot: %v", err) // the farm's fault, so not wrapped
 	}
 	s.lineage, s.box = l.hold(), &fork{Sandbox: box, forks: s.forks, ports: &switchboard{box: box}}
-	if s.forks.agent = s.box; l.life.turns[0].lasting() && !l.Info().CapturesMemory {
-		s.idle = processes(ctx, s.box)
-	}
+	s.forks.agent = s.box
 	return s, nil
 }
 

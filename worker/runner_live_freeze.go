@@ -28,10 +28,6 @@ type Frozen struct {
 func (s *Live) Freeze(ctx context.Context) (*Frozen, error) {
 	s.alone.Lock()
 	defer s.alone.Unlock()
-	return s.freeze(ctx)
-}
-
-func (s *Live) freeze(ctx context.Context) (*Frozen, error) {
 	if s.closed {
 		return nil, errClosed
 	} else if wreck := s.wreck.Load(); wreck != nil {
@@ -75,11 +71,7 @@ func (s *Live) reconnect(ctx context.Context, ports []int) error {
 
 // Thaw starts a sandbox in the saved state. Its errors are as for Open.
 func (f *Frozen) Thaw(ctx context.Context) (*Live, error) {
-	return f.thaw(ctx, min(max(2*f.peak, leastCopy), f.Task().Environment.Limits.Memory))
-}
-
-func (f *Frozen) thaw(ctx context.Context, memory int64) (*Live, error) {
-	s, err := f.start(ctx, f.capture, memory)
+	s, err := f.start(ctx, f.capture, min(max(2*f.peak, leastCopy), f.Task().Environment.Limits.Memory))
 	if err != nil {
 		return nil, err
 	}

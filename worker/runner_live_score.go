@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/rollfarm/rollfarm/scoring"
 	"github.com/rollfarm/rollfarm/tasks"
@@ -18,44 +17,12 @@ func (s *Live) Score(ctx context.Context, completion string) (row tasks.Result, 
 	if s.closed {
 		return row, true, errClosed
 	}
-	graded := s
-	if s.life.turns[0].lasting() && s.wreck.Load() == nil {
-		if copied, discard := s.double(ctx); copied != nil {
-			defer discard()
-			graded = copied
-		} else if ctx.Err() != nil {
-			return row, false, ctx.Err()
-		} else {
-			spent = s.wreck.Load() == nil
-		}
-	}
-	row = graded.grade(ctx, completion)
+	// A fork could take such a grader in its place, but the agent has a hand in
+	// whether a capture works, and a failure there would become the reward's.
+	spent = s.life.turns[0].lasting() && s.wreck.Load() == nil
+	row = s.grade(ctx, completion)
 	// Whatever a cancelled sandbox seemed to say is no verdict.
 	return row, spent, ctx.Err()
-}
-
-// double returns a copy that lacks nothing, or nil. No failure here may
-// become the reward's, since the agent has a hand in how large a capture is.
-func (s *Live) double(ctx context.Context) (_ *Live, discard func()) {
-	if !s.Info().CapturesMemory {
-		running := processes(ctx, s.box)
-		if running == nil || slices.ContainsFunc(running, func(pid string) bool { return !slices.Contains(s.idle, pid) }) {
-			return nil, nil
-		}
-	}
-	frozen, err := s.freeze(ctx)
-	if err != nil {
-		return nil, nil
-	}
-	copied, err := frozen.thaw(ctx, 0) // as in a job, graders run on the rollout's admission
-	if err != nil {
-		_ = frozen.Close()
-		return nil, nil
-	}
-	return copied, func() {
-		copied.Close()
-		_ = frozen.Close()
-	}
 }
 
 func (s *Live) grade(ctx context.Context, completion string) tasks.Result {
