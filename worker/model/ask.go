@@ -34,6 +34,9 @@ var tokenField = regexp.MustCompile(`\bmax_\w*tokens\b`)
 
 // ask returns the model's next reply. It fails with an ending, an *Outage or the context's error.
 func (c *conversation) ask(ctx context.Context) (reply, error) {
+	if c.Script != nil {
+		return c.Script.next(c)
+	}
 	waiting, cancel := context.WithTimeout(ctx, c.waitLeft)
 	defer cancel()
 	defer func(start time.Time) { c.waitLeft -= time.Since(start) }(time.Now())
@@ -66,7 +69,8 @@ func (c *conversation) ask(ctx context.Context) (reply, error) {
 			if next.maxTokens, lowered = next.maxTokens/2, true; c.Model.API == tasks.APIChat {
 				next.maxTokens = 0 // which means all the room that is left
 			}
-		case f.cause == refused && (c.turn > 0 || !tokenField.MatchString(f.reason)), f.cause == broken:
+		// Some servers refuse the model's own call of a tool. Without tools, a first refusal cannot be its doing.
+		case f.cause == refused && (c.turn > 0 || len(c.tools) > 0 && !tokenField.MatchString(f.reason)), f.cause == broken:
 			if err := c.unlessDown(ctx, nil); err != nil {
 				return r, err
 			} else if trial++; trial == trials {

@@ -64,11 +64,19 @@ class AsyncClient:
         run: str | None = None,
         step: int | None = None,
         deadline: float | None = None,
+        finish_started: bool = False,
         key: str | None = None,
     ) -> list[Result]:
         """Returns a result for each item, in order. An item has a `completion`, and a `task_id` or a `task`."""
         results = self.score_as_completed(
-            items, taskset=taskset, defaults=defaults, run=run, step=step, deadline=deadline, key=key
+            items,
+            taskset=taskset,
+            defaults=defaults,
+            run=run,
+            step=step,
+            deadline=deadline,
+            finish_started=finish_started,
+            key=key,
         )
         return sorted([result async for result in results], key=lambda result: result.index or 0)
 
@@ -81,12 +89,14 @@ class AsyncClient:
         run: str | None = None,
         step: int | None = None,
         deadline: float | None = None,
+        finish_started: bool = False,
         key: str | None = None,
     ) -> AsyncGenerator[Result, None]:
         """Yields each item's result once, as it ends. Its `index` is the item's position."""
         listed = list(items)
         call = {"items": listed, "taskset": _ref(taskset), "defaults": defaults, "run": run, "step": step}
-        body = encode(call | {"deadline": deadline, "idempotency_key": key or uuid.uuid4().hex, "stream": True})
+        call |= {"deadline": deadline, "finish_started": finish_started or None}
+        body = encode(call | {"idempotency_key": key or uuid.uuid4().hex, "stream": True})
         missing = set(range(len(listed)))
         retries = Retries(self._connection, repeatable=True)
         while missing:

@@ -85,6 +85,7 @@ async def _async_rewards(
         run=scorer.run,
         step=getattr(more.get("trainer_state"), "global_step", None),
         deadline=scorer.deadline,
+        finish_started=True,  # or an endless loop would earn None, not 0
     )
     _report(results, more)
     return [result.reward for result in results]
