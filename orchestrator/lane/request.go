@@ -159,7 +159,8 @@ func (c *Call) parseItems(p parser, hash io.Writer) error {
 		if err != nil {
 			return invalid("%s.completion: %v", where, err)
 		}
-		task, key := &callTask{first: len(c.items)}, ""
+		var key string
+		task := &callTask{first: len(c.items)}
 		if given(in.Task) {
 			key = fmt.Sprintf("task %x", sha256.Sum256(in.Task))
 			task.inline = key

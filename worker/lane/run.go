@@ -132,9 +132,9 @@ func (p *program) shell(command string) []string {
 
 // runCommand limits memory for each process, so that one snapshot serves every limit.
 func (p *program) runCommand() process.Command {
-	command := process.Command{Argv: p.shell("exec " + p.language.run), Stdin: strings.NewReader(p.Stdin), WallTime: p.RunTime}
+	command := process.Command{Argv: p.shell("exec " + p.run), Stdin: strings.NewReader(p.Stdin), WallTime: p.RunTime}
 	if p.Memory > 0 {
-		command.Argv = p.shell(fmt.Sprintf("ulimit -d %d; exec %s", p.Memory>>10, p.language.run))
+		command.Argv = p.shell(fmt.Sprintf("ulimit -d %d; exec %s", p.Memory>>10, p.run))
 	}
 	switch seed := rand.Int64N(1 << 31); {
 	case p.tool == "python3" && p.Memory > 0:
