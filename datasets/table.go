@@ -13,7 +13,7 @@ import (
 )
 
 // Tables are the side tables. To add one, give tasks.Result a field that is tagged `table`, and list it here.
-var Tables = []Table{transcripts, traces}
+var Tables = []Table{transcripts, traces, replies}
 
 // Table is a side table: a folder beside the parts, for what is too bulky for
 // their rows. It has a file of the same name for each part that needs one.

@@ -72,6 +72,7 @@ type Result struct {
 	// What follows is no column, but goes to a side table.
 	Transcript *Transcript `json:"transcript,omitempty" table:"_transcripts"`
 	Trace      *Trace      `json:"trace,omitempty" table:"_traces"`
+	Recording  *Recording  `json:"recording,omitempty" table:"_replies"`
 }
 
 // Artifact is a file that the job asked to keep.

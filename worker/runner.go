@@ -40,6 +40,8 @@ type Runner struct {
 	Admission *Admission
 	// Pace, if set, may hold a rollout back before it is admitted.
 	Pace func(context.Context) error
+	// Replay is nil, except on a runner that serves one replay.
+	Replay *Replay
 }
 
 // Run forks, runs the agent, scores, commits, and only then destroys the last
@@ -50,7 +52,9 @@ func (r *Runner) Run(ctx context.Context, rollout tasks.Rollout, commit func(tas
 	row.StartedAt = time.Now().UTC()
 	l := r.newLife(rollout, &row)
 	defer l.end()
+	stopTape := l.openTape(r.Replay)
 	err := l.run(ctx, r)
+	stopTape()
 
 	var build *sandbox.BuildError
 	var task *scoring.TaskError

@@ -24,6 +24,8 @@ type forks struct {
 	agent, control, grader *fork
 	// grading is the way out of the grader that started last, or nil.
 	grading *egress.Session
+	// tape records or plays what all of them are answered, or is nil.
+	tape egress.Tape
 }
 
 // fork is one sandbox. Its commands learn of its way out, and their cost is counted.
@@ -94,6 +96,7 @@ func (f *fork) connect(ctx context.Context, grant egress.Grant) (err error) {
 	if f.forks.gateway == nil {
 		return errors.New("this worker gives sandboxes no network")
 	}
+	grant.Tape = f.forks.tape
 	if f.session, err = f.forks.gateway.Open(ctx, f.ports, grant); err != nil {
 		return fmt.Errorf("connect the sandbox: %v", err)
 	}

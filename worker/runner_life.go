@@ -35,6 +35,9 @@ type life struct {
 	// model is nil for other agents. firstReply is set if it was asked before any sandbox was needed.
 	model      *model.Agent
 	firstReply *model.Outcome
+	// script and keep are those of a Replay.
+	script *model.Script
+	keep   bool
 }
 
 func (r *Runner) newLife(rollout tasks.Rollout, row *tasks.Result) *life {

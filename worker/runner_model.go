@@ -26,7 +26,7 @@ func (l *life) openModel(ctx context.Context, r *Runner) error {
 		return notPermitted(err)
 	}
 	l.model = &model.Agent{
-		Model: who.Model, Client: client, Seed: l.rollout.Seed, Row: l.row,
+		Model: who.Model, Client: client, Seed: l.rollout.Seed, Row: l.row, Script: l.script,
 		EndpointTime: who.EndpointTime, Output: l.rollout.Task.Environment.Limits.Output,
 	}
 	if first := l.turns[0]; !l.hasTools(first) {

@@ -56,7 +56,7 @@ func (l *life) attempt(ctx context.Context, place **fork, t turn, rollout tasks.
 		return work, err
 	}
 	box := *place
-	if !t.inPlace() && len(t.task.Steps) == 0 {
+	if !t.inPlace() && len(t.task.Steps) == 0 && !l.keep {
 		defer l.forks.destroy(place)
 	}
 

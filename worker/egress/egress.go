@@ -73,6 +73,8 @@ type Grant struct {
 	Endpoints map[string]tasks.Endpoint
 	// EndpointTime bounds the time spent waiting on Endpoints.
 	EndpointTime time.Duration
+	// Tape, if set, records the replies or plays them back.
+	Tape Tape
 }
 
 // Empty reports whether the sandbox needs no session.
@@ -99,6 +101,7 @@ type Session struct {
 	endpoints map[string]*endpoint // by their address in the sandbox
 	bodies    *semaphore.Weighted
 	waiting   *budget
+	tape      Tape
 
 	mu          sync.Mutex
 	unreachable string
@@ -137,6 +140,7 @@ func (s *Session) start(ctx context.Context, box Sandbox, grant Grant) (*Session
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.Env, s.endpoints, s.slots = map[string]string{}, map[string]*endpoint{}, make(chan struct{}, maxConnections)
 	s.bodies, s.waiting = semaphore.NewWeighted(bodyRoom), newBudget(s.ctx, grant.EndpointTime)
+	s.tape = grant.Tape
 	s.transport = s.gateway.newTransport()
 	s.transport.DisableCompression = true
 	if err := s.listen(ctx, box, grant.Endpoints); err != nil {
@@ -157,7 +161,7 @@ func (s *Session) listen(ctx context.Context, box Sandbox, endpoints map[string]
 		for servers[port] != nil {
 			port++
 		}
-		servers[port] = func(l net.Listener) { s.serve(l, handler) }
+		servers[port] = func(l net.Listener) { s.serve(l, s.taped(handler)) }
 		return "127.0.0.1:" + strconv.Itoa(port)
 	}
 	if len(s.allow) > 0 {

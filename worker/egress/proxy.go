@@ -108,6 +108,10 @@ func (s *Session) forward(l net.Listener, d tasks.Destination) {
 		if err != nil {
 			return
 		}
+		if s.tape != nil && !s.tape.connects(d) {
+			_ = inside.Close()
+			continue
+		}
 		go func() {
 			var outside net.Conn
 			way, err := s.route(s.ctx, "http", d)

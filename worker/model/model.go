@@ -57,6 +57,8 @@ type Agent struct {
 	Row *tasks.Result
 	// Backoff is the first wait after a failure. Zero means half a second.
 	Backoff time.Duration
+	// Script, if set, gives the replies, and no request is sent.
+	Script *Script
 
 	textBytes, logprobBytes int
 	// uncounted says that some reply came without its counts, so that sums would mislead.

@@ -40,7 +40,7 @@ func (c *conversation) hear(r *reply) (err error) {
 	if c.redact(r) {
 		r.Logprobs = nil // their tokens would spell the key
 	}
-	if size := textSize(r.ChatMessage); c.Output > 0 && int64(size) > c.Output || c.textBytes+size > maxText {
+	if size := textSize(r.ChatMessage); r.shortened || c.Output > 0 && int64(size) > c.Output || c.textBytes+size > maxText {
 		room := max(0, maxText-c.textBytes)
 		if c.Output > 0 {
 			room = int(min(int64(room), c.Output))

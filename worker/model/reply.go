@@ -19,6 +19,8 @@ type reply struct {
 	reasoningContent bool
 	// unreadable says that the server could not parse what the model wrote, and so passed none of it on.
 	unreadable bool
+	// shortened says that a script has only the start of a reply that was too large.
+	shortened bool
 	// maxTokens is what the request allowed, or zero; lowered says that the server made it less than the job's.
 	maxTokens int64
 	lowered   bool
