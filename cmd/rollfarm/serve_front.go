@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 )
@@ -35,11 +36,15 @@ func (f *front) route(to func(*services) http.Handler) http.Handler {
 			to(s).ServeHTTP(w, r)
 			return
 		}
+		status := http.StatusServiceUnavailable
+		if strings.HasSuffix(r.URL.Path, "/run_code") {
+			status = http.StatusGatewayTimeout // the only one that verl tries again
+		}
 		w.Header().Set("Content-Type", "application/problem+json")
 		w.Header().Set("Retry-After", "1")
-		w.WriteHeader(http.StatusServiceUnavailable)
+		w.WriteHeader(status)
 		_ = json.NewEncoder(w).Encode(map[string]any{
-			"status": http.StatusServiceUnavailable, "detail": "the server is starting, or waits for something that it needs; its log says what",
+			"status": status, "detail": "the server is starting, or waits for something that it needs; its log says what",
 		})
 	})
 }
