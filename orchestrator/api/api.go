@@ -112,6 +112,7 @@ func newServer(config Config) *server {
 	s.addSubmit()
 	s.addJobs()
 	s.addFiles()
+	s.addDashboard()
 	s.addStream()
 	s.addBlobs()
 	s.addLane()

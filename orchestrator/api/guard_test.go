@@ -33,6 +33,9 @@ func TestEachRouteTakesItsRoles(t *testing.T) {
 		"POST /v1/blobs/missing": write, "PUT /v1/blobs/{digest}": write,
 		"GET /v1/tokens": admin, "POST /v1/tokens": admin, "DELETE /v1/tokens/{id}": admin,
 		"GET /v1/fleet/blobs/x": "worker admin",
+
+		"GET /": "nobody viewer user worker admin", "GET /v1/whoami": "nobody viewer user worker admin",
+		"GET /v1/jobs/{id}/overview": read, "GET /v1/jobs/{id}/grid": read, "GET /v1/jobs/{id}/rollouts/{rollout}": read, "GET /v1/jobs/{id}/compare/{other}": read,
 	}
 	callers := map[string]caller{"nobody": f.nobody()}
 	for _, role := range access.Roles {
