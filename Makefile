@@ -65,6 +65,7 @@ bench: export ROLLFARM_GUEST = $(CURDIR)/bin/rollfarm-guest
 bench: host build
 	go run ./bench/fork
 	go run ./bench/humaneval -python $(BENCH_PYTHON)
+	go run ./bench/trace
 	go run ./bench/read
 	go run ./bench/score
 	go run ./bench/fleet

@@ -57,6 +57,7 @@ func (f function) Grade(ctx context.Context, r Request) (Grade, error) {
 	var reports []*bytes.Buffer // the agent's, then the controls'
 	try := func(ctx context.Context, r Request, work Work) (Grade, error) {
 		reports = append(reports, new(bytes.Buffer))
+		r.Traced = r.Traced && len(reports) == 1
 		return f.try(ctx, r, work, reports[len(reports)-1])
 	}
 	// Tests may wait for ever on a prelude's stub; on code that does not load, they end at once.
@@ -89,6 +90,9 @@ func (f function) try(ctx context.Context, r Request, work Work, stdout *bytes.B
 		Stdin: bytes.NewReader(order), Stdout: stdout, Stderr: stderr,
 		CPUTime: f.CPUTime, WallTime: f.WallTime, Output: maxReport,
 		KeepBackground: true, // they end with the sandbox, after the result is in
+	}
+	if r.Traced {
+		command.Trace = &process.Trace{Completion: true, FirstChild: true, Files: true}
 	}
 	if !r.WarmPython {
 		command.Argv = []string{"python3", "-c", functionSource() + "sys.exit(main())"}

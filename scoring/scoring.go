@@ -45,6 +45,8 @@ type Request struct {
 	Site             layer.Site
 	// WarmPython says that forks hold an interpreter with Programs loaded.
 	WarmPython bool
+	// Traced asks for a trace of the commands that run the completion itself.
+	Traced bool
 	// Fork starts a clean sandbox, ending the one before it. A light one writes few files.
 	Fork func(ctx context.Context, light bool) (Sandbox, error)
 	// ForkFor is Fork with the score's own network and, if it has one, environment.

@@ -48,6 +48,7 @@ func (s stdio) Grade(ctx context.Context, r Request) (Grade, error) {
 	}
 	run := &stdioRun{stdio: s, r: r, outcomes: make([]outcome, len(s.Cases))}
 	p, err := buildProgram(ctx, r, s.Score, chain, code)
+	p.traced = r.Traced
 	suspect := true
 	if d := (*death)(nil); errors.As(err, &d) {
 		run.record(0, outcome{d.verdict, d.reason, d.output})

@@ -50,6 +50,8 @@ type program struct {
 	r     Request
 	class string
 	files []tasks.File
+	// traced is set for the completion, and not for a control or a checker.
+	traced bool
 
 	box Sandbox // nil unless it may serve again
 	// user is nobody, or root where there is no other. It is empty until that is known.
@@ -180,6 +182,9 @@ func (p *program) runCase(ctx context.Context, c tasks.Case) (string, error) {
 		}
 		command.Argv = []string{"python3", "-c", pythonStarter, programDir + "/" + p.source, inputFile, p.score.EntryPoint, lenient}
 		command.Python = &process.Python{Args: command.Argv[1:], Seed: p.r.Seed}
+	}
+	if p.traced {
+		command.Trace = &process.Trace{Completion: true, Files: true}
 	}
 	exit, err := box.Exec(ctx, command)
 	if stdout.room < 0 {

@@ -89,9 +89,10 @@ func (c *Checker) Agent(a *Agent) error {
 		c.fail("agent", "only a model agent takes model")
 	case a.Kind == AgentCommand:
 		c.read("agent.command", a.Command, argument)
-	case !reflect.DeepEqual(*a, Agent{Kind: a.Kind, WallTime: a.WallTime, CPUTime: a.CPUTime}):
+	case !reflect.DeepEqual(*a, Agent{Kind: a.Kind, WallTime: a.WallTime, CPUTime: a.CPUTime, Untraced: a.Untraced}):
 		c.fail("agent", "only a command agent or a model takes more than wall_time and cpu_time")
 	}
+	c.programs(a)
 	c.files("agent.files", a.Files)
 	c.variables("agent.env", a.Env)
 	c.each("agent.artifacts", a.Artifacts, boundedPath)

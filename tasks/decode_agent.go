@@ -36,6 +36,7 @@ func (j *Job) readAgent(v value) {
 		"image":         func(v value) { a.Image = new(image(v)) },
 		"endpoints":     into(&a.Endpoints, endpoints),
 		"endpoint_time": into(&a.EndpointTime, duration),
+		"programs":      into(&a.Programs, programRules),
 		"model":         into(&a.Model, model),
 	})
 	if len(a.Servers()) > 0 && a.EndpointTime == 0 {
@@ -64,6 +65,6 @@ func (j *Job) readAgent(v value) {
 		refuse("a command or a model", "endpoint_time")
 	}
 	if a.Kind == AgentSamples || a.Kind == AgentModel && len(a.Model.ToolsFor(true)) == 0 {
-		refuse("a command or a model with tools", "files", "env", "artifacts")
+		refuse("a command or a model with tools", "files", "env", "artifacts", "programs")
 	}
 }

@@ -90,6 +90,7 @@ func ParseJob(file string, source []byte, store Store) (*Job, error) {
 		"score":       into(&j.score, score),
 		"tasks":       func(v value) { inline = j.readTasks(v) },
 		"agent":       j.readAgent,
+		"trace":       func(v value) { j.Agent.Untraced = !yesOrNo(v) },
 		"rollouts":    into(&j.Rollouts, integer(1, math.MaxInt32)),
 		"seed":        into(&j.Seed, integer(math.MinInt64, math.MaxInt64)),
 		"overrides": func(v value) {

@@ -118,6 +118,9 @@ type Agent struct {
 	// EndpointTime is how long one rollout may wait on its endpoints, in all.
 	EndpointTime time.Duration `json:"endpoint_time,omitempty"`
 	Model        *Model        `json:"model,omitempty"`
+	// Untraced is the job's `trace: false`.
+	Untraced bool          `json:"untraced,omitempty"`
+	Programs *ProgramRules `json:"programs,omitempty"`
 }
 
 // Rollout is one attempt by the agent at one task.

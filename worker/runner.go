@@ -55,6 +55,7 @@ func (r *Runner) Run(ctx context.Context, rollout tasks.Rollout, commit func(tas
 	stopTape := l.openTape(r.Replay)
 	err := l.run(ctx, r)
 	stopTape()
+	l.closeTrace()
 
 	var build *sandbox.BuildError
 	var task *scoring.TaskError
@@ -95,6 +96,7 @@ func (l *life) run(ctx context.Context, r *Runner) (err error) {
 		}
 	}
 
+	l.openTrace()
 	var grades []scoring.Grade
 	for _, t := range l.turns {
 		grade, err := l.play(ctx, t)
@@ -144,7 +146,7 @@ func (l *life) play(ctx context.Context, t turn) (scoring.Grade, error) {
 	defer l.forks.time(&l.row.ScoreMS)()
 	return t.scorer.Grade(ctx, scoring.Request{
 		Task: t.task, Work: work, Seed: l.rollout.Seed, GraderSeed: l.rollout.GraderSeed,
-		Site: l.site, WarmPython: l.python,
+		Site: l.site, WarmPython: l.python, Traced: l.forks.trace != nil,
 		Fork: func(ctx context.Context, light bool) (scoring.Sandbox, error) {
 			return l.forks.forGrader(ctx, l.plain, light, t.task.Score.Network)
 		},

@@ -13,6 +13,7 @@ import (
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/egress"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
+	"github.com/rollfarm/rollfarm/worker/trace"
 )
 
 // forks holds a rollout's sandboxes, and adds their cost to its row. Most rollouts
@@ -26,6 +27,8 @@ type forks struct {
 	grading *egress.Session
 	// tape records or plays what all of them are answered, or is nil.
 	tape egress.Tape
+	// trace is nil where the rollout keeps none.
+	trace *trace.Recorder
 }
 
 // fork is one sandbox. Its commands learn of its way out, and their cost is counted.
@@ -35,6 +38,9 @@ type fork struct {
 	ports *switchboard
 	// session is the present way out, or nil.
 	session *egress.Session
+	// Both are set by the first traced command, trace only if the rollout keeps one.
+	traced bool
+	trace  *trace.Sandbox
 }
 
 // start puts a fresh sandbox, with no network, in the place of another.
@@ -141,6 +147,9 @@ func (f *fork) Exec(ctx context.Context, command process.Command) (process.Exit,
 	row := f.forks.row
 	row.CPUMS += milliseconds(exit.CPU)
 	row.PeakMemory = max(row.PeakMemory, exit.PeakMemory)
+	if unenforced := f.record(command.Trace, exit.Report); err == nil {
+		err = unenforced
+	}
 	return exit, err
 }
 

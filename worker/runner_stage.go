@@ -35,7 +35,9 @@ func (l *life) prepare(ctx context.Context, place **fork, t turn, rollout tasks.
 		}
 	}
 	box := *place
-	if err := box.connect(ctx, agentGrant(t.task, rollout.Agent)); err != nil {
+	grant := agentGrant(t.task, rollout.Agent)
+	grant.Observer = l.observer(place)
+	if err := box.connect(ctx, grant); err != nil {
 		return err
 	}
 	files := []layer.Part{l.site.Files(t.files...), l.site.Files(plan.Files...)}

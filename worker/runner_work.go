@@ -93,9 +93,10 @@ func (l *life) act(ctx context.Context, box *fork, t turn, who *tasks.Agent, pla
 	if watch {
 		before = processes(ctx, box)
 	}
-	plan.Command.KeepBackground = t.lasting()
+	plan.Command.KeepBackground, plan.Command.Trace = t.lasting(), l.agentTrace(who, row)
 	outcome, err := l.perform(ctx, box, t, plan, row)
 	if err == nil {
+		box.traceFiles(ctx)
 		code := int64(outcome.Code)
 		row.AgentStatus, row.ExitCode = string(outcome.Status), &code
 		var complete bool

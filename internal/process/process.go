@@ -52,6 +52,8 @@ type Command struct {
 	// KeepBackground lets processes that the command started outlive it,
 	// unless a limit or the context ended it.
 	KeepBackground bool
+	// Trace may be nil.
+	Trace *Trace
 }
 
 // Python is work for the warm interpreter.
@@ -108,4 +110,6 @@ type Exit struct {
 	PeakMemory int64
 	// Wall is what counted toward WallTime.
 	Wall time.Duration
+	// Report answers a Trace. It is nil if the sandbox gave none that can be read.
+	Report *Report
 }

@@ -75,6 +75,8 @@ type Grant struct {
 	EndpointTime time.Duration
 	// Tape, if set, records the replies or plays them back.
 	Tape Tape
+	// Observer may be nil.
+	Observer Observer
 }
 
 // Empty reports whether the sandbox needs no session.
@@ -101,6 +103,7 @@ type Session struct {
 	endpoints map[string]*endpoint // by their address in the sandbox
 	bodies    *semaphore.Weighted
 	waiting   *budget
+	observer  Observer
 	tape      Tape
 
 	mu          sync.Mutex
@@ -140,7 +143,7 @@ func (s *Session) start(ctx context.Context, box Sandbox, grant Grant) (*Session
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.Env, s.endpoints, s.slots = map[string]string{}, map[string]*endpoint{}, make(chan struct{}, maxConnections)
 	s.bodies, s.waiting = semaphore.NewWeighted(bodyRoom), newBudget(s.ctx, grant.EndpointTime)
-	s.tape = grant.Tape
+	s.tape, s.observer = grant.Tape, grant.Observer
 	s.transport = s.gateway.newTransport()
 	s.transport.DisableCompression = true
 	if err := s.listen(ctx, box, grant.Endpoints); err != nil {
@@ -161,8 +164,9 @@ func (s *Session) listen(ctx context.Context, box Sandbox, endpoints map[string]
 		for servers[port] != nil {
 			port++
 		}
-		servers[port] = func(l net.Listener) { s.serve(l, s.taped(handler)) }
-		return "127.0.0.1:" + strconv.Itoa(port)
+		address = "127.0.0.1:" + strconv.Itoa(port)
+		servers[port] = func(l net.Listener) { s.serve(l, s.observed(address, s.taped(handler))) }
+		return address
 	}
 	if len(s.allow) > 0 {
 		proxy := "http://" + place(http.HandlerFunc(s.proxy))

@@ -118,7 +118,7 @@ func (s *Session) forward(l net.Listener, d tasks.Destination) {
 			if err == nil {
 				outside, err = s.gateway.tunnel(s.ctx, way)
 			}
-			if err != nil {
+			if s.observeForward(d.String(), err); err != nil {
 				s.record(s.ctx, d, err)
 				_ = inside.Close()
 				return

@@ -31,14 +31,19 @@ type agent struct {
 	paused    bool
 
 	processes *processTable
-	python    *warmPython // nil without one
-	env       wire.Environment
-	user      account
+	tracer    *tracer
+	// given is the files as the first traced command found them.
+	given  atomic.Pointer[survey]
+	python *warmPython // nil without one
+	env    wire.Environment
+	user   account
 
 	mu      sync.Mutex
 	kills   map[streamName]chan struct{}
 	standby []*launch
 	roused  bool
+	// ruled starts the commands that have program rules.
+	ruled thread
 }
 
 // streamName tells a stream from those of earlier sessions.

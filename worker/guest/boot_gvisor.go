@@ -19,9 +19,6 @@ func BootGVisor(diskSize string) error {
 	if os.Getenv(supervisedVariable) == "" {
 		return supervise()
 	}
-	gate := os.NewFile(3, "gate")
-	_, _ = gate.Read(make([]byte, 1)) // the supervisor closes it when it is ready
-	_ = gate.Close()
 	size, err := strconv.ParseInt(diskSize, 10, 64)
 	signal.Notify(make(chan os.Signal, 1)) // catch them all, since ignoring is inherited
 	a, s := &agent{}, steps{err: err}
@@ -40,10 +37,14 @@ func BootGVisor(diskSize string) error {
 	if s.err != nil {
 		return s.err
 	}
+	a.tracer.always = os.Getenv(automountVariable) != ""
 	return a.serve(standardStream{})
 }
 
-const supervisedVariable = "ROLLFARM_SUPERVISED"
+const (
+	supervisedVariable = "ROLLFARM_SUPERVISED"
+	automountVariable  = "ROLLFARM_CLEAR_NO_AUTOMOUNT"
+)
 
 // supervise runs the agent in a PID namespace below ours. gVisor lets a command
 // kill its PID 1, and were that the container's, runsc would report it just as
@@ -52,21 +53,14 @@ func supervise() error {
 	agent := exec.Command("/init", os.Args[1:]...)
 	agent.Env, agent.Stdin, agent.Stdout, agent.Stderr = append(os.Environ(), supervisedVariable+"=1"), os.Stdin, os.Stdout, os.Stderr
 	agent.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Setsid: true}
-	gate, open, err := os.Pipe()
-	if err != nil {
-		return err
+	if refusesNoAutomount() {
+		runtime.LockOSThread()
+		if err := stopAtNoAutomount(); err != nil {
+			return err
+		}
+		agent.Env = append(agent.Env, automountVariable+"=1")
 	}
-	agent.ExtraFiles = []*os.File{gate}
-	if !refusesNoAutomount() {
-		return errors.Join(open.Close(), agent.Run())
-	}
-	runtime.LockOSThread()
-	if err := errors.Join(stopAtNoAutomount(), agent.Start()); err != nil {
-		return err
-	}
-	seize(agent.Process.Pid)
-	_ = open.Close()
-	return clearNoAutomount(agent.Process.Pid)
+	return agent.Run()
 }
 
 type standardStream struct{}

@@ -104,7 +104,7 @@ func (t *template) prepare(env wire.Environment) (wire.Ready, error) {
 	if err := a.adopt(env); err != nil {
 		return wire.Ready{}, err
 	}
-	if t.python, err = spawnPython(t.processes, a.environ(a.user, nil), a.env); err != nil {
+	if t.python, err = spawnPython(newTracer(t.processes), a.environ(a.user, nil), a.env); err != nil {
 		return wire.Ready{}, err
 	}
 	// Its forks can reach this view through /proc/self/exe and files that it has open.

@@ -43,16 +43,31 @@ type launch struct {
 	// Limits met and CPU used before these were read are not the command's.
 	counters limitCounters
 	cpu      time.Duration
+	// child is the first child of a program that was started ahead.
+	child      int
+	unfollowed bool
 }
 
 // exec runs a command to its end. The host decides when time is up, from the
 // events sent here, because only it knows how busy the real CPUs were.
 func (a *agent) exec(v *view, conn *wire.Conn, request wire.Exec, kill <-chan struct{}) {
+	if trace := request.Trace; trace != nil && request.Python == nil && len(request.Argv) == 0 {
+		a.report(conn, trace, nil)
+		_ = conn.SendMessage(wire.Event{Status: process.Exited})
+		return
+	} else if trace != nil && !trace.Completion {
+		a.markFiles()
+	}
 	l, err := a.takeStandby(v, request), error(nil)
 	if l == nil {
 		l, err = a.launch(v, request)
+	} else if request.Trace != nil {
+		a.tracer.adopt(l, cmp.Or(l.child, l.pid), a.python.path, false)
 	}
 	if err != nil {
+		if request.Trace != nil {
+			a.report(conn, request.Trace, &launch{unfollowed: errors.Is(err, errUnfollowed)})
+		}
 		last := wire.Event{Status: process.Exited, Code: codeCannotRun, Unequipped: errors.Is(err, errUnequipped)}
 		if errors.Is(err, errNotFound) {
 			last.Code = codeNotFound
@@ -67,12 +82,21 @@ func (a *agent) exec(v *view, conn *wire.Conn, request wire.Exec, kill <-chan st
 		last.Status = a.limitMet(l.counters)
 	}
 	l.streams.finish()
+	if l.Trace != nil {
+		a.report(conn, l.Trace, l)
+	}
 	_ = conn.SendMessage(last)
 	l.tree.release()
 }
 
 func (a *agent) launch(v *view, request wire.Exec) (l *launch, err error) {
-	v.starter.do(func() { l, err = a.launchHere(v, request) })
+	starter := v.starter
+	if request.Trace.HasRules() {
+		if starter, err = a.ruledStarter(); err != nil {
+			return nil, err
+		}
+	}
+	starter.do(func() { l, err = a.launchHere(v, request) })
 	return l, err
 }
 
@@ -122,6 +146,9 @@ func (a *agent) watch(conn *wire.Conn, l *launch, kill <-chan struct{}) wire.Eve
 			last.Code = how.code
 			last.CPU = max(l.tree.finalCPU(how)-l.cpu, last.CPU)
 			last.PeakMemory = max(last.PeakMemory, how.rss, a.confine.peak())
+			if l.Trace != nil && !killed {
+				a.tracer.settle(l, true)
+			}
 			if killed || !l.KeepBackground {
 				l.tree.kill()
 			}
@@ -167,8 +194,8 @@ var (
 )
 
 func (a *agent) start(l *launch) (int, <-chan ending, error) {
-	if l.Python != nil && l.view == &a.plain && a.python.serves(l) {
-		pid, ended, err := a.python.start(l, a.confine.threadGroups)
+	if l.Python != nil && l.view == &a.plain && !l.Trace.HasRules() && a.python.serves(l) {
+		pid, ended, err := a.python.start(l, a.confine.threadGroups, a.tracer)
 		if !errors.Is(err, errPythonGone) {
 			return pid, ended, err
 		}
@@ -198,7 +225,7 @@ func (a *agent) start(l *launch) (int, <-chan ending, error) {
 	for _, fd := range l.streams.child {
 		attr.Files = append(attr.Files, uintptr(fd))
 	}
-	pid, ended, err := a.processes.start(path, l.Argv, attr)
+	pid, ended, err := a.tracer.spawn(l, path, l.Argv, attr)
 	if errors.Is(err, unix.ENOENT) {
 		err = errNotFound
 	}

@@ -45,10 +45,13 @@ type processTable struct {
 	waiting map[int]chan ending
 	// orphanCPU is what reaped processes that nobody waited for had used.
 	orphanCPU time.Duration
+	// Once a tracer has taken over the reaping, stirred tells it that there may be a child.
+	handedOver bool
+	stirred    chan struct{}
 }
 
 func newProcessTable() *processTable {
-	t := &processTable{waiting: map[int]chan ending{}}
+	t := &processTable{waiting: map[int]chan ending{}, stirred: make(chan struct{}, 1)}
 	children := make(chan os.Signal, 1)
 	signal.Notify(children, unix.SIGCHLD)
 	go func() {
@@ -125,6 +128,7 @@ func (t *processTable) start(path string, argv []string, attr *syscall.ProcAttr)
 	if err != nil {
 		return 0, nil, err
 	}
+	t.stir()
 	return pid, t.expectLocked(pid), nil
 }
 
@@ -140,9 +144,26 @@ func (t *processTable) expectLocked(pid int) <-chan ending {
 	return t.waiting[pid]
 }
 
+func (t *processTable) handOver() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.handedOver = true
+}
+
+func (t *processTable) stir() {
+	select {
+	case t.stirred <- struct{}{}:
+	default:
+	}
+}
+
 func (t *processTable) reap() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.handedOver {
+		t.stir()
+		return
+	}
 	for {
 		var status unix.WaitStatus
 		var usage unix.Rusage
@@ -153,13 +174,20 @@ func (t *processTable) reap() {
 		if pid <= 0 {
 			return
 		}
-		t.endLocked(pid, endingOf(status, time.Duration(usage.Utime.Nano()+usage.Stime.Nano()), usage.Maxrss))
+		t.endLocked(pid, endingOf(status, cpuOf(&usage), usage.Maxrss))
 	}
 }
 
-func (t *processTable) end(pid int, how ending) {
+// end is for a process whose end a tracer may have told of already.
+func (t *processTable) end(pid int, how ending) { t.endTraced(pid, how, 0) }
+
+// endTraced counts only orphanCPU for a process that nobody waits for.
+func (t *processTable) endTraced(pid int, how ending, orphanCPU time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.waiting[pid] == nil {
+		how.cpu = orphanCPU
+	}
 	t.endLocked(pid, how)
 }
 

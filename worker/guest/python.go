@@ -51,7 +51,7 @@ func (p *warmPython) serves(l *launch) bool {
 	return want != nil && have != nil && os.SameFile(want, have)
 }
 
-func (p *warmPython) start(l *launch, threadGroups []*os.File) (int, <-chan ending, error) {
+func (p *warmPython) start(l *launch, threadGroups []*os.File, tracer *tracer) (int, <-chan ending, error) {
 	fds := l.streams.child[:]
 	for _, tasks := range threadGroups {
 		fds = append(fds, int(tasks.Fd()))
@@ -67,6 +67,7 @@ func (p *warmPython) start(l *launch, threadGroups []*os.File) (int, <-chan endi
 	request := map[string]any{
 		"program": l.Python.Program, "args": l.Python.Args, "seed": l.Python.Seed,
 		"env": nil, "dir": l.dir, "uid": l.who.uid, "gid": l.who.gid, "groups": l.who.groups,
+		"traced": l.Trace != nil,
 	}
 	if len(l.Env) > 0 || l.who.home != p.home {
 		request["env"] = l.env
@@ -101,6 +102,10 @@ func (p *warmPython) start(l *launch, threadGroups []*os.File) (int, <-chan endi
 	}
 	pid := int(numbers[0])
 	ended := p.processes.expect(pid)
+	if l.Trace != nil {
+		tracer.adopt(l, pid, p.path, l.Trace.FirstChild)
+		_, _ = channel.Write([]byte{0})
+	}
 	go func() {
 		p.follow(pid, reports)
 		_ = channel.Close()

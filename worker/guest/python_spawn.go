@@ -23,11 +23,11 @@ var warmSource string
 
 // spawnPython starts warm.py and returns once it has imported
 // everything. It returns nil if the image has no interpreter that can serve.
-func spawnPython(processes *processTable, env map[string]string, spec wire.Environment) (*warmPython, error) {
-	p := &warmPython{processes: processes, home: env["HOME"]}
+func spawnPython(tracer *tracer, env map[string]string, spec wire.Environment) (*warmPython, error) {
+	p := &warmPython{processes: tracer.table, home: env["HOME"]}
 	var err error
 	if p.path, err = lookPath("python3", env["PATH"], "/"); err == nil {
-		err = p.spawn(env, spec)
+		err = p.spawn(tracer, env, spec)
 	}
 	switch {
 	case err == nil:
@@ -38,7 +38,7 @@ func spawnPython(processes *processTable, env map[string]string, spec wire.Envir
 	return nil, nil // with one that is missing, too old or broken, commands still run
 }
 
-func (p *warmPython) spawn(env map[string]string, spec wire.Environment) error {
+func (p *warmPython) spawn(tracer *tracer, env map[string]string, spec wire.Environment) error {
 	socket, theirs, err := socketPair()
 	if err != nil {
 		return err
@@ -48,7 +48,7 @@ func (p *warmPython) spawn(env map[string]string, spec wire.Environment) error {
 		return err
 	}
 	_, _ = unix.Write(source[1], []byte(warmSource)) // as an argument it would fill every listing of processes
-	p.pid, p.ended, err = p.processes.start(p.path, []string{p.path, "-c", "import os; exec(os.read(0, 65536))"}, &syscall.ProcAttr{
+	p.pid, p.ended, err = tracer.spawn(nil, p.path, []string{p.path, "-c", "import os; exec(os.read(0, 65536))"}, &syscall.ProcAttr{
 		Dir: spec.Workdir, Env: environList(env), Sys: &syscall.SysProcAttr{Setsid: true},
 		Files: []uintptr{uintptr(source[0]), uintptr(log[1]), uintptr(log[1]), uintptr(theirs)},
 	})

@@ -117,6 +117,7 @@ func (s *steps) settle(a *agent) {
 	_ = unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{})
 	_ = syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 65536, Max: 65536})
 	a.processes = newProcessTable()
+	a.tracer = newTracer(a.processes)
 	s.do("confine commands", func() (err error) {
 		a.plain.starter, err = newThread(func() error {
 			return errors.Join(a.confine.joinThreadGroups(), boundCapabilities(a.capabilities()))

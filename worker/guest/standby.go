@@ -27,6 +27,11 @@ func (a *agent) startStandby() {
 			}
 		}
 		l.cpu = l.tree.sample().cpu
+		for pid, stat := range readProcesses() {
+			if stat.parent == l.pid {
+				l.child = pid
+			}
+		}
 		a.standby = append(a.standby, l)
 	}
 }

@@ -253,6 +253,8 @@ def main() -> None:
         os._exit(126)
     report(channel, b"started %d\n" % os.getpid())
     seed_generators(request["seed"])
+    if request["traced"]:
+        os.read(channel, 1)  # until the tracer has us
     if request["program"]:
         os.set_inheritable(channel, False)
         run_program(request["program"], request["args"] or [], channel)

@@ -96,5 +96,7 @@ func (l *lane) serve(w http.ResponseWriter, r *http.Request, work func(ctx conte
 }
 
 func rolloutFor(scope lanewire.Scope, task *tasks.Task) tasks.Rollout {
-	return tasks.Rollout{JobID: scope.ID, Generation: scope.Generation, Task: task, Agent: new(tasks.SamplesAgent())}
+	who := tasks.SamplesAgent()
+	who.Untraced = true // a trainer is waiting, and nothing would keep the trace
+	return tasks.Rollout{JobID: scope.ID, Generation: scope.Generation, Task: task, Agent: &who}
 }

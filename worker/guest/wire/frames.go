@@ -26,7 +26,8 @@ const (
 	KindMessage Kind = iota + 1 // JSON
 	KindData                    // a tar, standard input or standard output
 	KindStderr
-	KindEnd // of data
+	KindEnd   // of data
+	KindTrace // a piece of a process.Report, in JSON
 )
 
 const (

@@ -98,6 +98,7 @@ type Exec struct {
 	Stdin          bool              `json:"stdin,omitempty"`
 	Terminal       *process.Size     `json:"terminal,omitempty"`
 	KeepBackground bool              `json:"keep_background,omitempty"`
+	Trace          *process.Trace    `json:"trace,omitempty"`
 }
 
 // Event reports on a running command, at least once a second, and on its end.

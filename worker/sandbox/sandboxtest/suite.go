@@ -63,6 +63,11 @@ func runForks(t *testing.T, runtime string) {
 		{"CaptureProcess", s.captureProcess},
 		{"CaptureEpoll", s.captureEpoll},
 		{"CaptureLimits", s.captureLimits},
+		{"Trace", s.trace},
+		{"TraceCompletion", s.traceCompletion},
+		{"TraceChangesNothing", s.traceChangesNothing},
+		{"TraceDebugger", s.traceDebugger},
+		{"TraceRules", s.programRules},
 		{"Blame", s.blame},
 		{"BadEnvironment", s.badEnvironment},
 	} {

@@ -15,6 +15,9 @@ import (
 // killTimeout is how long a guest may go on reporting on a command that it was told to kill.
 const killTimeout = 2 * time.Minute
 
+// maxReport is more than an honest guest sends. The rest is dropped.
+const maxReport = 24 << 20
+
 // execution is one command, as the host sees it.
 type execution struct {
 	process.Command
@@ -25,6 +28,7 @@ type execution struct {
 	limit      process.Status
 	kill       func()
 	unequipped bool
+	report     []byte
 }
 
 func (r *remote) Exec(ctx context.Context, command process.Command) (process.Exit, error) {
@@ -33,7 +37,7 @@ func (r *remote) Exec(ctx context.Context, command process.Command) (process.Exi
 	}
 	request := &wire.Exec{
 		Argv: command.Argv, Python: command.Python, Env: command.Env, Dir: command.Dir, User: command.User,
-		Stdin: command.Stdin != nil, KeepBackground: command.KeepBackground,
+		Stdin: command.Stdin != nil, KeepBackground: command.KeepBackground, Trace: command.Trace,
 	}
 	if command.Terminal != nil {
 		request.Terminal = &command.Terminal.Size
@@ -124,6 +128,10 @@ func (e *execution) follow(c call) (process.Exit, error) {
 			err = e.output(e.Stdout, &e.written[0], payload)
 		case wire.KindStderr:
 			err = e.output(e.Stderr, &e.written[1], payload)
+		case wire.KindTrace:
+			if e.Trace != nil && len(e.report) < maxReport {
+				e.report = append(e.report, payload...)
+			}
 		default:
 			if err = json.Unmarshal(payload, &event); err == nil {
 				e.account(event)
@@ -171,7 +179,7 @@ func (e *execution) stop(limit process.Status) {
 
 func (e *execution) exit(last wire.Event) (process.Exit, error) {
 	exit := process.Exit{Status: last.Status, Code: last.Code & 0xff, CPU: e.clock.cpu, PeakMemory: max(0, last.PeakMemory), Wall: e.clock.wall}
-	e.unequipped = last.Unequipped
+	e.unequipped, exit.Report = last.Unequipped, readReport(e.report)
 	switch last.Status {
 	case process.Exited, process.MemoryLimit, process.ProcessLimit, process.DiskLimit:
 	default:

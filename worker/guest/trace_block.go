@@ -1,0 +1,25 @@
+package guest
+
+import (
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+//go:linkname entersyscallblock runtime.entersyscallblock
+func entersyscallblock()
+
+//go:linkname exitsyscall runtime.exitsyscall
+func exitsyscall()
+
+// waitForAny gives up Go's processor at once. A sandbox has only one, which an
+// ordinary system call would keep from every other goroutine for up to 10 ms.
+//
+//go:nosplit
+func waitForAny(status *unix.WaitStatus, usage *unix.Rusage) (int, unix.Errno) {
+	entersyscallblock()
+	pid, _, errno := syscall.RawSyscall6(unix.SYS_WAIT4, ^uintptr(0), uintptr(unsafe.Pointer(status)), unix.WALL, uintptr(unsafe.Pointer(usage)), 0, 0)
+	exitsyscall()
+	return int(pid), errno
+}

@@ -1,0 +1,129 @@
+package guest
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// wakeSignal interrupts the tracer's wait.
+const wakeSignal = unix.SIGPWR
+
+// waiter is the one thread that may make ptrace requests. Any thread's wait would
+// take its events, so once it has started it also reaps for the process table.
+type waiter struct {
+	start   sync.Once
+	tid     atomic.Int64
+	blocked atomic.Bool
+	work    chan func()
+	// reaped is the CPU time of all the children that we have reaped.
+	reaped time.Duration
+}
+
+// submit returns once the tracer's thread has begun work.
+func (t *tracer) submit(work func()) (done <-chan struct{}) {
+	t.start.Do(func() {
+		t.work = make(chan func(), 16)
+		t.table.handOver()
+		go t.run()
+	})
+	begun, ended := make(chan struct{}), make(chan struct{})
+	t.work <- func() {
+		close(begun)
+		work()
+		close(ended)
+	}
+	for { // a signal that comes just before the wait is lost
+		if t.blocked.Load() {
+			_ = unix.Tgkill(unix.Getpid(), int(t.tid.Load()), wakeSignal)
+		}
+		select {
+		case <-begun:
+			return ended
+		case <-time.After(time.Millisecond):
+		}
+	}
+}
+
+func (t *tracer) run() {
+	runtime.LockOSThread()
+	t.tid.Store(int64(unix.Gettid()))
+	const restart = 0x10000000 // SA_RESTART
+	var wake, onChild, byDefault signalAction
+	sigaction(wakeSignal, nil, &wake)
+	wake.flags &^= restart
+	sigaction(wakeSignal, &wake, nil)
+	// While we wait, a SIGCHLD for each event would only wake other threads.
+	sigaction(unix.SIGCHLD, &byDefault, &onChild)
+	t.reaped = childrenCPU()
+	for {
+		t.blocked.Store(true)
+		if len(t.work) > 0 {
+			t.blocked.Store(false)
+			(<-t.work)()
+			continue
+		}
+		var status unix.WaitStatus
+		var usage unix.Rusage
+		pid, errno := waitForAny(&status, &usage)
+		t.blocked.Store(false)
+		if errno == 0 {
+			t.handle(pid, status, &usage)
+		} else if errno == unix.ECHILD {
+			sigaction(unix.SIGCHLD, &onChild, nil)
+			t.drain()
+			select {
+			case work := <-t.work:
+				work()
+			case <-t.table.stirred:
+			}
+			sigaction(unix.SIGCHLD, &byDefault, nil)
+		}
+	}
+}
+
+// drain handles the events that are there already, or as many as a fork bomb lets it.
+func (t *tracer) drain() {
+	for range maxRuns {
+		var status unix.WaitStatus
+		var usage unix.Rusage
+		pid, _ := unix.Wait4(-1, &status, unix.WALL|unix.WNOHANG, &usage)
+		if pid <= 0 {
+			return
+		}
+		t.handle(pid, status, &usage)
+	}
+}
+
+// passOn tells the process table of an end. A tracer hears of others' children
+// too, whose CPU time is their parents' to count.
+func (t *tracer) passOn(pid int, status unix.WaitStatus, usage *unix.Rusage) {
+	before := t.reaped
+	t.reaped = childrenCPU()
+	t.table.endTraced(pid, endingOf(status, cpuOf(usage), usage.Maxrss), t.reaped-before)
+}
+
+func cpuOf(usage *unix.Rusage) time.Duration {
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+func childrenCPU() time.Duration {
+	var usage unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_CHILDREN, &usage)
+	return cpuOf(&usage)
+}
+
+type signalAction struct{ handler, flags, restorer, mask uint64 }
+
+func sigaction(signal unix.Signal, set, old *signalAction) {
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(set)), uintptr(unsafe.Pointer(old)), 8, 0, 0)
+}
+
+func ptrace(request, pid int, data uintptr) unix.Errno {
+	_, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(request), uintptr(pid), 0, data, 0, 0)
+	return errno
+}
