@@ -81,6 +81,10 @@ func (in *Inline) Task(name string, text json.RawMessage) (tasks.Task, error) {
 		return task, errors.Join(faults...)
 	}
 	if task.ID == placeholder {
+		// Clients differ in spacing, escapes and the order of keys. A repeated key has no canonical form.
+		if canonical, err := appendCanonical(nil, bytes.TrimSpace(text)); err == nil {
+			text = canonical
+		}
 		task.ID = "task-" + blob.Digest(text)[len("sha256:"):][:12]
 	}
 	return task, nil

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -62,10 +63,16 @@ func splitSet(at tasks.Position, body []byte) (rows iter.Seq[json.RawMessage], d
 	if body = bytes.TrimRightFunc(body, isBlank); len(body) == 0 {
 		return nil, nil, at.Errorf(`it is empty; send {"tasks": [...]}`)
 	}
+	if bytes.HasPrefix(body, []byte("\x1f\x8b")) || bytes.HasPrefix(body, []byte("PAR1")) {
+		return nil, nil, at.Errorf("it is gzip or Parquet, and not JSON or YAML; send that file with `rollfarm taskset`")
+	}
 	if offset, fault := checkJSON(body); fault != nil {
 		first, _, _ := bytes.Cut(bytes.TrimSpace(body), []byte("\n"))
 		if _, notRow := parseRow(at, first); notRow == nil {
 			return jsonLinesOf(body), nil, nil
+		}
+		if offset > 0 && body[0] == '{' && body[offset] == '{' && json.Valid(body[:offset]) {
+			return nil, nil, at.Errorf("its rows have no line feeds between them; with curl, use --data-binary, since -d drops them")
 		}
 		if len(body) > maxSentText {
 			return nil, nil, advance(tasks.Position{File: at.File, Line: 1}, body[:offset]).Errorf("%v; YAML may have %d MiB at most", fault, maxSentText>>20)
@@ -112,6 +119,9 @@ func CompileTasks(ctx context.Context, path string, blobs blob.Sink) (Compiled, 
 	text := append(appendQuoted([]byte("agent: nop\ntasks: "), whole), '\n')
 	if kind := strings.ToLower(filepath.Ext(path)); kind == ".yaml" || kind == ".yml" {
 		text, err = readJobWith(path, "agent", "nop")
+	} else if _, missing := os.Stat(path); missing != nil && !strings.ContainsAny(path, "*?[") {
+		// Found later, the fault would name a line of the text above, which the user never wrote.
+		err = tasks.Position{File: path}.Errorf("%v", explain(missing))
 	}
 	if err != nil {
 		return Compiled{}, err

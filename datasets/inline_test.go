@@ -58,3 +58,43 @@ func TestASetMeansTheSameHoweverItIsSent(t *testing.T) {
 		}
 	}
 }
+
+func TestAnUnnamedTaskHasOneIDHoweverItIsSpelled(t *testing.T) {
+	id := func(text string) string {
+		task, err := InlineTask(t.Context(), []byte(text), nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return task.ID
+	}
+	want := id(`{"question":"é?","answer":"#### 4"}`)
+	for _, text := range []string{" {\r\n \"question\": \"é?\",\r\n \"answer\": \"#### 4\"\r\n}\n", `{"answer":"#### 4","question":"\u00e9?"}`} {
+		if got := id(text); got != want {
+			t.Errorf("%q is named %s, not %s", text, got, want)
+		}
+	}
+	if id(`{"question":"é?","answer":"#### 5"}`) == want {
+		t.Error("another task has the same id")
+	}
+}
+
+func TestASetThatWasSentWronglySaysHow(t *testing.T) {
+	const row = `{"score": {"expected": 1}}`
+	blobs := blob.Dir(t.TempDir())
+	for body, fault := range map[string]string{row + row: "--data-binary", row + "\r" + row: "line feeds", "\x1f\x8b\x08": "gzip", "PAR1\x15": "Parquet"} {
+		if _, err := CompileSet(t.Context(), []byte(body), blobs); !errors.As(err, new(*tasks.InputError)) || !strings.Contains(err.Error(), fault) {
+			t.Errorf("%q: %v", body, err)
+		}
+	}
+	path := filepath.Join(t.TempDir(), "missing.jsonl")
+	_, err := CompileTasks(t.Context(), path, blobs)
+	if fault, ok := errors.AsType[*tasks.InputError](err); !ok || fault.Line != 0 || !strings.Contains(fault.Message, "does not exist") {
+		t.Errorf("a missing dataset: %v", err)
+	}
+	if err := os.WriteFile(path, []byte(`{"question": "1?", "answer": "#### 1"}`), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := CompileTasks(t.Context(), filepath.Join(filepath.Dir(path), "*.jsonl"), blobs); err != nil {
+		t.Errorf("a pattern is no missing file: %v", err)
+	}
+}
