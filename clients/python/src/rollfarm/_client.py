@@ -93,9 +93,9 @@ class AsyncClient:
         key: str | None = None,
     ) -> AsyncGenerator[Result, None]:
         """Yields each item's result once, as it ends. Its `index` is the item's position."""
-        listed = list(items)
-        call = {"items": listed, "taskset": _ref(taskset), "defaults": defaults, "run": run, "step": step}
-        call |= {"deadline": deadline, "finish_started": finish_started or None}
+        listed = _listed("items", items)
+        call: dict[str, Any] = {"items": listed, "taskset": _ref(taskset), "defaults": defaults, "run": run}
+        call |= {"step": step, "deadline": deadline, "finish_started": finish_started or None}
         body = encode(call | {"idempotency_key": key or uuid.uuid4().hex, "stream": True})
         missing = set(range(len(listed)))
         retries = Retries(self._connection, repeatable=True)
@@ -115,7 +115,7 @@ class AsyncClient:
 
     async def put_taskset(self, name: str, tasks: Iterable[Object], *, defaults: Object | None = None) -> Taskset:
         """Registers tasks, or a dataset's rows, so that items can name them by id."""
-        body = {**(defaults or {}), "tasks": list(tasks)}
+        body = {**(defaults or {}), "tasks": _listed("tasks", tasks, "; `rollfarm taskset NAME FILE` registers a file")}
         return parse(Taskset, await self._call("PUT", f"/v1/tasksets/{_segment(name)}", body))
 
     async def taskset(self, name: str) -> Taskset:
@@ -228,8 +228,9 @@ class AsyncClient:
     async def _pages(
         self, job: Job | str, cursor: str | None, columns: Sequence[str], options: Object
     ) -> AsyncGenerator[Any, None]:
+        wanted = _listed("columns", columns) if columns else []
         # Without its status and reward, a row would pass for one that the farm failed on.
-        names = ",".join(sorted({*columns, "status", "reward", "task_id", "rollout_id"})) if columns else None
+        names = ",".join(sorted({*wanted, "status", "reward", "task_id", "rollout_id"})) if wanted else None
         while True:
             query = {"cursor": cursor, "columns": names, "wait": 30, **options}
             page = await self._call("GET", f"{_job_path(job)}/results", query=query)
@@ -241,6 +242,13 @@ class AsyncClient:
 
     async def _call(self, method: str, path: str, body: Object | None = None, query: Object | None = None) -> Any:
         return await self._connection.call(method, path, body, repeatable=True, query=query)
+
+
+def _listed(name: str, values: Iterable[Any], advice: str = "") -> list[Any]:
+    """Refuses what `list` would take apart into letters or keys."""
+    if isinstance(values, (str, bytes, os.PathLike, Mapping)):
+        raise TypeError(f"{name} must be a list, not a {type(values).__name__}{advice}")
+    return list(values)
 
 
 def _ref(taskset: Taskset | str | None) -> str | None:

@@ -113,3 +113,12 @@ def test_completions_of_one_task_without_an_id_face_the_same_tests(client):
     item = {"task": {"entry_point": "add", "tests": tests}, "completion": RIGHT}
     first, second = client.score([item, item])
     assert "0." in first.grader_output and first.grader_output == second.grader_output
+
+
+def test_one_value_is_not_taken_apart_as_a_list(client):
+    with pytest.raises(TypeError, match="items must be a list, not a dict"):
+        client.score({"task": ADD, "completion": RIGHT})
+    with pytest.raises(TypeError, match="rollfarm taskset NAME FILE"):
+        client.put_taskset("humaneval", "HumanEval.jsonl")
+    with pytest.raises(TypeError, match="columns must be a list, not a str"):
+        list(client.results("job", columns="reward"))
