@@ -11,11 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
-
 	"github.com/rollfarm/rollfarm/internal/blob"
 	"github.com/rollfarm/rollfarm/internal/bus"
+	"github.com/rollfarm/rollfarm/internal/bus/bustest"
 	"github.com/rollfarm/rollfarm/internal/plan"
 	"github.com/rollfarm/rollfarm/internal/store"
 	"github.com/rollfarm/rollfarm/tasks"
@@ -41,15 +39,7 @@ func (s *streamed) must(err error) {
 
 func newStreamed(t *testing.T) *streamed {
 	s := &streamed{t: t, dir: store.Dir(t.TempDir())}
-	n, err := server.NewServer(&server.Options{DontListen: true, NoSigs: true, JetStream: true, StoreDir: t.TempDir()})
-	s.must(err)
-	n.Start()
-	t.Cleanup(func() { n.Shutdown(); n.WaitForShutdown() })
-	conn, err := nats.Connect("", nats.InProcessServer(n))
-	s.must(err)
-	t.Cleanup(conn.Close)
-	s.bus, err = bus.Open(t.Context(), conn, bus.Config{})
-	s.must(err)
+	s.bus = bustest.Open(t)
 	blobs := blob.Dir(t.TempDir())
 	w := plan.NewWriter(blobs, "job", 0, tasks.Agent{})
 	for i, size := range groupSizes {

@@ -12,10 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
-
 	"github.com/rollfarm/rollfarm/internal/bus"
+	"github.com/rollfarm/rollfarm/internal/bus/bustest"
 	"github.com/rollfarm/rollfarm/orchestrator/schedule"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker"
@@ -51,15 +49,7 @@ type queue struct {
 
 func newQueue(t *testing.T, rollouts int64, lease time.Duration) *queue {
 	q := &queue{t: t, errors: make(chan string, rollouts), plans: "plan"}
-	s, err := server.NewServer(&server.Options{DontListen: true, NoSigs: true, JetStream: true, StoreDir: t.TempDir()})
-	q.must(err)
-	s.Start()
-	t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
-	conn, err := nats.Connect("", nats.InProcessServer(s))
-	q.must(err)
-	t.Cleanup(conn.Close)
-	q.bus, err = bus.Open(t.Context(), conn, bus.Config{})
-	q.must(err)
+	q.bus = bustest.Open(t)
 	scheduler, err := schedule.Start(t.Context(), schedule.Config{
 		Bus: q.bus, Lease: lease, Backoff: 10 * time.Millisecond,
 		GiveUp: func(_ context.Context, _ bus.Work, _, reason string) { q.errors <- reason },

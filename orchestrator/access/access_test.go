@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"github.com/rollfarm/rollfarm/internal/bus"
+	"github.com/rollfarm/rollfarm/internal/bus/bustest"
 )
 
 func check(t *testing.T, err error) {
@@ -28,26 +28,12 @@ func check(t *testing.T, err error) {
 // startFarm returns a function that opens the tokens as one more server does, and the connection to NATS.
 func startFarm(t *testing.T) (func() *Tokens, *nats.Conn) {
 	t.Helper()
-	s, err := server.NewServer(&server.Options{DontListen: true, NoSigs: true, NoLog: true, JetStream: true, StoreDir: t.TempDir()})
-	check(t, err)
-	s.Start()
-	t.Cleanup(func() {
-		s.Shutdown()
-		s.WaitForShutdown()
-	})
-	if !s.ReadyForConnections(time.Minute) {
-		t.Fatal("NATS did not start")
-	}
-	conn, err := nats.Connect("", nats.InProcessServer(s))
-	check(t, err)
-	t.Cleanup(conn.Close)
-	b, err := bus.Open(t.Context(), conn, bus.Config{})
-	check(t, err)
+	b, connect := bustest.OpenShared(t)
 	return func() *Tokens {
 		tokens, err := OpenTokens(t.Context(), b)
 		check(t, err)
 		return tokens
-	}, conn
+	}, connect()
 }
 
 func TestATokenIsStoredAsAHashAndCheckedFromMemory(t *testing.T) {

@@ -16,13 +16,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
-
-	natsserver "github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
 	"github.com/rollfarm/rollfarm/internal/bus"
+	"github.com/rollfarm/rollfarm/internal/bus/bustest"
 	"github.com/rollfarm/rollfarm/internal/store"
 	"github.com/rollfarm/rollfarm/orchestrator"
 	"github.com/rollfarm/rollfarm/orchestrator/access"
@@ -78,18 +75,7 @@ func must[T any](value T, err error) func(*testing.T) T {
 
 func startBus(t *testing.T) *bus.Bus {
 	t.Helper()
-	s := must(natsserver.NewServer(&natsserver.Options{DontListen: true, NoSigs: true, NoLog: true, JetStream: true, StoreDir: t.TempDir()}))(t)
-	s.Start()
-	t.Cleanup(func() {
-		s.Shutdown()
-		s.WaitForShutdown()
-	})
-	if !s.ReadyForConnections(time.Minute) {
-		t.Fatal("NATS did not start")
-	}
-	conn := must(nats.Connect("", nats.InProcessServer(s)))(t)
-	t.Cleanup(conn.Close)
-	return must(bus.Open(t.Context(), conn, bus.Config{}))(t)
+	return bustest.Open(t)
 }
 
 // caller makes requests with a token, or with none.

@@ -10,10 +10,10 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"github.com/rollfarm/rollfarm/internal/bus"
+	"github.com/rollfarm/rollfarm/internal/bus/bustest"
 	"github.com/rollfarm/rollfarm/orchestrator/direct"
 	"github.com/rollfarm/rollfarm/orchestrator/schedule"
 	"github.com/rollfarm/rollfarm/tasks"
@@ -28,19 +28,8 @@ func must(t *testing.T, err error) {
 
 // start returns the way to a worker named "w", and that worker's connection.
 func start(t *testing.T, handler http.HandlerFunc) (*direct.Hosts, *nats.Conn) {
-	s, err := server.NewServer(&server.Options{DontListen: true, NoSigs: true, JetStream: true, StoreDir: t.TempDir()})
-	must(t, err)
-	s.Start()
-	t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
-	connect := func() *nats.Conn {
-		conn, err := nats.Connect("", nats.InProcessServer(s))
-		must(t, err)
-		t.Cleanup(conn.Close)
-		return conn
-	}
-	b, err := bus.Open(t.Context(), connect(), bus.Config{})
-	must(t, err)
-	_, err = schedule.Start(t.Context(), schedule.Config{Bus: b})
+	b, connect := bustest.OpenShared(t)
+	_, err := schedule.Start(t.Context(), schedule.Config{Bus: b})
 	must(t, err)
 	hosts, err := direct.Open(t.Context(), b)
 	must(t, err)

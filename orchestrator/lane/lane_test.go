@@ -16,11 +16,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
-
 	"github.com/rollfarm/rollfarm/datasets"
 	"github.com/rollfarm/rollfarm/internal/bus"
+	"github.com/rollfarm/rollfarm/internal/bus/bustest"
 	"github.com/rollfarm/rollfarm/internal/lanewire"
 	"github.com/rollfarm/rollfarm/internal/store"
 	"github.com/rollfarm/rollfarm/orchestrator/access"
@@ -64,15 +62,8 @@ func (namedHosts) RoundTrip(r *http.Request) (*http.Response, error) {
 
 // openServers returns the lanes of two servers of one farm.
 func openServers(t *testing.T, hosts ...string) (lanes [2]*Lane, runs string) {
-	s, err := server.NewServer(&server.Options{DontListen: true, NoSigs: true, JetStream: true, StoreDir: t.TempDir()})
-	must(t, err)
-	s.Start()
-	t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
-	conn, err := nats.Connect("", nats.InProcessServer(s))
-	must(t, err)
-	t.Cleanup(conn.Close)
-	b, err := bus.Open(t.Context(), conn, bus.Config{})
-	must(t, err)
+	b := bustest.Open(t)
+	var err error
 	runs = t.TempDir()
 	for i := range lanes {
 		lanes[i], err = Open(t.Context(), Config{Bus: b, Hosts: namedHosts(hosts), Runs: store.Dir(runs), SpoolDir: t.TempDir()})

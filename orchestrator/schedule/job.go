@@ -124,9 +124,10 @@ func (j *job) set(s *span, index int64, to state) {
 	if *from = to; to == pending || to == retrying {
 		j.waiting++
 	}
-	if to == recorded {
+	switch to {
+	case recorded:
 		delete(j.troubles, index)
-	} else if to == pending {
+	case pending:
 		environment := s.environment(index)
 		l := j.lots[environment]
 		if l == nil {

@@ -17,11 +17,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
-	"github.com/rollfarm/rollfarm/internal/bus"
+	"github.com/rollfarm/rollfarm/internal/bus/bustest"
 	"github.com/rollfarm/rollfarm/internal/store"
 	"github.com/rollfarm/rollfarm/orchestrator/fleet"
 	"github.com/rollfarm/rollfarm/tasks"
@@ -41,15 +39,8 @@ type farm struct {
 }
 
 func newFarm(t *testing.T) *farm {
-	s, err := server.NewServer(&server.Options{DontListen: true, NoSigs: true, JetStream: true, StoreDir: t.TempDir()})
-	must(t, err)
-	s.Start()
-	t.Cleanup(s.Shutdown)
-	conn, err := nats.Connect("", nats.InProcessServer(s), nats.Timeout(time.Minute))
-	must(t, err)
-	t.Cleanup(conn.Close)
-	b, err := bus.Open(t.Context(), conn, bus.Config{})
-	must(t, err)
+	b := bustest.Open(t)
+	var err error
 	f := &farm{T: t, shelfDir: t.TempDir()}
 	f.fleet, err = fleet.New(fleet.Config{Bus: b, Blobs: blob.NewShelf(store.Dir(f.shelfDir), "")})
 	must(t, err)
