@@ -57,7 +57,7 @@ func TestTranscriptsRoundTrip(t *testing.T) {
 	}
 	var exported bytes.Buffer
 	must(t, datasets.ExportJSONL(&exported, func(yield func(tasks.Result, error) bool) { yield(got[0], nil) }))
-	if line := exported.String(); !strings.HasSuffix(line, `"turns":1,"prompt_tokens":3,"completion_tokens":0}`+"\n") {
+	if line := exported.String(); !strings.HasSuffix(line, `"turns":1,"prompt_tokens":3,"completion_tokens":0,"flags":[]}`+"\n") {
 		t.Errorf("exported %s", line)
 	}
 }

@@ -162,7 +162,7 @@ func (a *agent) watch(conn *wire.Conn, l *launch, kill <-chan struct{}) wire.Eve
 			if over := a.confine.overLimit(used, a.env); over != "" && !killed {
 				last.Status, killed = over, true
 			}
-			_ = conn.SendMessage(wire.Event{CPU: last.CPU, Runnable: used.runnable})
+			_ = conn.SendMessage(wire.Event{CPU: last.CPU, Runnable: used.runnable || l.Trace != nil && a.tracer.behind()})
 			tick.Reset(a.confine.nextTick(time.Since(started)))
 		}
 		if killed {

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"sync/atomic"
 	"syscall"
 	"unsafe"
 
@@ -17,9 +18,12 @@ func exitsyscall()
 // ordinary system call would keep from every other goroutine for up to 10 ms.
 //
 //go:nosplit
-func waitForAny(status *unix.WaitStatus, usage *unix.Rusage) (int, unix.Errno) {
+func waitForAny(status *unix.WaitStatus, usage *unix.Rusage, found *atomic.Bool) (int, unix.Errno) {
 	entersyscallblock()
 	pid, _, errno := syscall.RawSyscall6(unix.SYS_WAIT4, ^uintptr(0), uintptr(unsafe.Pointer(status)), unix.WALL, uintptr(unsafe.Pointer(usage)), 0, 0)
+	if errno == 0 {
+		found.Store(true)
+	}
 	exitsyscall()
 	return int(pid), errno
 }

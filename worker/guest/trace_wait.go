@@ -2,6 +2,7 @@ package guest
 
 import (
 	"runtime"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,7 +20,9 @@ type waiter struct {
 	start   sync.Once
 	tid     atomic.Int64
 	blocked atomic.Bool
-	work    chan func()
+	// handling is set while some process waits for us.
+	handling atomic.Bool
+	work     chan func()
 	// reaped is the CPU time of all the children that we have reaped.
 	reaped time.Duration
 }
@@ -69,10 +72,11 @@ func (t *tracer) run() {
 		}
 		var status unix.WaitStatus
 		var usage unix.Rusage
-		pid, errno := waitForAny(&status, &usage)
+		pid, errno := waitForAny(&status, &usage, &t.handling)
 		t.blocked.Store(false)
 		if errno == 0 {
 			t.handle(pid, status, &usage)
+			t.handling.Store(false)
 		} else if errno == unix.ECHILD {
 			sigaction(unix.SIGCHLD, &onChild, nil)
 			t.drain()
@@ -84,6 +88,12 @@ func (t *tracer) run() {
 			sigaction(unix.SIGCHLD, &byDefault, nil)
 		}
 	}
+}
+
+// behind reports whether a process is stopped only because the tracer waits for a CPU.
+func (t *tracer) behind() bool {
+	stat, _ := readStat("self/task/" + strconv.FormatInt(t.tid.Load(), 10))
+	return t.handling.Load() || stat.state == 'R'
 }
 
 // drain handles the events that are there already, or as many as a fork bomb lets it.
