@@ -26,7 +26,7 @@ func (l *life) openTape(replay *Replay) (stop func()) {
 	switch {
 	case replay != nil:
 		replay.life, l.forks.tape, l.script, l.keep = l, replay.Player, replay.Script, replay.Keep
-	case l.rollout.Agent != nil:
+	case l.rollout.Agent != nil && !l.rollout.Agent.Untraced:
 		recorder := new(egress.Recorder)
 		l.forks.tape = recorder
 		return func() { l.row.Recording = recorder.Recording() }

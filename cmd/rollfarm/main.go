@@ -30,7 +30,7 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 func main() {
 	os.Exit(execute(
 		newRunCommand(openExecutor), newValidateCommand(), newCheckCommand(openExecutor),
-		newResultsCommand(), newCompareCommand(), newRescoreCommand(openExecutor),
+		newResultsCommand(), newCompareCommand(), newReportCommand(), newRescoreCommand(openExecutor), newReplayCommand(),
 		newSubmitCommand(), newJobsCommand(), newWatchCommand(), newCancelCommand(), newRetryCommand(), newWorkersCommand(), newTokenCommand(),
 		newServeCommand(), newTasksetCommand(),
 		newShellCommand(), newMCPCommand(), newDoctorCommand(), newGCCommand(), newWorkerCommand(),
