@@ -12,6 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// DirectorySeed decides the order in which a folder lists its files. Left to chance, each host would have its own.
+const DirectorySeed = "726f6c6c-6661-726d-0000-000000000001"
+
 // FormatDisk makes a sparse, empty ext4 file. It has no journal and no backups,
 // as it lasts for one sandbox; that leaves little for CopySparse to copy.
 func (h *Host) FormatDisk(ctx context.Context, path string, size int64) error {
@@ -24,7 +27,7 @@ func (h *Host) FormatDisk(ctx context.Context, path string, size int64) error {
 	}
 	err = h.Run(exec.CommandContext(ctx, mke2fs, "-q", "-F", "-t", "ext4", "-b", "4096", "-m", "0", "-I", "256", "-i", "8192", "-G", "1024",
 		"-O", "none,extent,flex_bg,dir_index,filetype,ext_attr,large_file,huge_file,dir_nlink,extra_isize,sparse_super,sparse_super2,uninit_bg",
-		"-E", "lazy_itable_init=1,num_backup_sb=0,root_owner=0:0", path))
+		"-E", "lazy_itable_init=1,num_backup_sb=0,root_owner=0:0,hash_seed="+DirectorySeed, path))
 	if err != nil {
 		return fmt.Errorf("format a scratch disk with mke2fs: %w", err)
 	}

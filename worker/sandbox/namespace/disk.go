@@ -51,7 +51,7 @@ func (s *snapshot) blank(ctx context.Context) (path string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if h, size := s.runtime.host, s.spec.Limits.Disk; s.blankDisk == nil {
-		s.blankDisk, err = h.Cache.Get(ctx, "blank-"+cache.Digest(size), func(dir string) error {
+		s.blankDisk, err = h.Cache.Get(ctx, "blank-"+cache.Digest(size, host.DirectorySeed), func(dir string) error {
 			return h.FormatDisk(ctx, filepath.Join(dir, blankFile), size)
 		})
 		if err != nil {
