@@ -113,7 +113,7 @@ func readHumanEval() (rollouts []tasks.Rollout, err error) {
 	}
 }
 
-// cost is wall time, and the CPU time of the whole host.
+// cost is wall time, and the CPU time of the worker and its sandboxes.
 type cost struct{ wall, cpu time.Duration }
 
 func measure(ctx context.Context, runner *worker.Runner, name string, batches [][]tasks.Rollout) error {
@@ -146,7 +146,7 @@ func extra(traced, plain time.Duration) float64 { return 100 * (float64(traced)/
 func runBatch(ctx context.Context, runner *worker.Runner, rollouts []tasks.Rollout, traced bool, total *cost) error {
 	var group errgroup.Group
 	group.SetLimit(max(1, *concurrency))
-	before, errBefore := hostCPU()
+	before, errBefore := familyCPU()
 	start := time.Now()
 	for _, rollout := range rollouts {
 		rollout.Agent = new(*rollout.Agent)
@@ -163,18 +163,7 @@ func runBatch(ctx context.Context, runner *worker.Runner, rollouts []tasks.Rollo
 		})
 	}
 	err := group.Wait()
-	after, errAfter := hostCPU()
+	after, errAfter := familyCPU()
 	total.wall, total.cpu = total.wall+time.Since(start), total.cpu+after-before
 	return errors.Join(err, errBefore, errAfter)
-}
-
-// hostCPU counts the whole host, since the tracer's own time is in no rollout's figure.
-func hostCPU() (time.Duration, error) {
-	text, err := os.ReadFile("/proc/stat")
-	if err != nil {
-		return 0, err
-	}
-	var user, nice, system, idle, waiting, interrupts, soft int64
-	_, err = fmt.Sscanf(string(text), "cpu %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &waiting, &interrupts, &soft)
-	return time.Duration(user+nice+system+interrupts+soft) * 10 * time.Millisecond, err
 }
