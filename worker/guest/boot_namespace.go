@@ -79,6 +79,7 @@ func RunSandbox() error {
 	if s.err != nil {
 		return s.err
 	}
+	a.tracer.eager = true // elsewhere a second processor would have no CPU of its own
 	if err := a.serve(files[wire.RoleStream]); !errors.Is(err, io.EOF) {
 		return err
 	}

@@ -14,6 +14,9 @@ import (
 // wakeSignal interrupts the tracer's wait.
 const wakeSignal = unix.SIGPWR
 
+// manyEvents is when a second processor begins to pay.
+const manyEvents = 32
+
 // waiter is the one thread that may make ptrace requests. Any thread's wait would
 // take its events, so once it has started it also reaps for the process table.
 type waiter struct {
@@ -23,6 +26,8 @@ type waiter struct {
 	// handling is set while some process waits for us.
 	handling atomic.Bool
 	work     chan func()
+	// eager lets it keep a processor between events that come in quick succession.
+	eager bool
 	// reaped is the CPU time of all the children that we have reaped.
 	reaped time.Duration
 }
@@ -55,15 +60,12 @@ func (t *tracer) submit(work func()) (done <-chan struct{}) {
 func (t *tracer) run() {
 	runtime.LockOSThread()
 	t.tid.Store(int64(unix.Gettid()))
-	const restart = 0x10000000 // SA_RESTART
-	var wake, onChild, byDefault signalAction
-	sigaction(wakeSignal, nil, &wake)
-	wake.flags &^= restart
-	sigaction(wakeSignal, &wake, nil)
+	letInterrupt(wakeSignal)
+	var onChild, byDefault signalAction
 	// While we wait, a SIGCHLD for each event would only wake other threads.
 	sigaction(unix.SIGCHLD, &byDefault, &onChild)
 	t.reaped = childrenCPU()
-	for {
+	for events, keep := 0, false; ; {
 		t.blocked.Store(true)
 		if len(t.work) > 0 {
 			t.blocked.Store(false)
@@ -72,8 +74,13 @@ func (t *tracer) run() {
 		}
 		var status unix.WaitStatus
 		var usage unix.Rusage
-		pid, errno := waitForAny(&status, &usage, &t.handling)
+		pid, errno := waitForAny(&status, &usage, &t.handling, keep)
 		t.blocked.Store(false)
+		if events++; t.eager && events == manyEvents {
+			letInterrupt(unix.SIGURG) // by which Go takes a processor back
+			runtime.GOMAXPROCS(2)
+		}
+		keep = t.eager && events >= manyEvents && errno == 0
 		if errno == 0 {
 			t.handle(pid, status, &usage)
 			t.handling.Store(false)
@@ -125,6 +132,15 @@ func childrenCPU() time.Duration {
 	var usage unix.Rusage
 	_ = unix.Getrusage(unix.RUSAGE_CHILDREN, &usage)
 	return cpuOf(&usage)
+}
+
+// letInterrupt has a signal end a wait, which would otherwise be restarted.
+func letInterrupt(signal unix.Signal) {
+	const restart = 0x10000000 // SA_RESTART
+	var action signalAction
+	sigaction(signal, nil, &action)
+	action.flags &^= restart
+	sigaction(signal, &action, nil)
 }
 
 type signalAction struct{ handler, flags, restorer, mask uint64 }
