@@ -128,9 +128,16 @@ func readPart[Row any](path string, batch int, convert func(*Row) tasks.Result) 
 	}
 }
 
-func readPartRows[Row any](file *parquet.File, batch int, yield func(*Row) bool) error {
+func checkSchemaVersion(file *parquet.File) error {
 	if version, _ := file.Lookup(schemaVersionKey); version != schemaVersion {
 		return fmt.Errorf("its schema version is %q and this rollfarm reads %q; use the rollfarm that wrote it", version, schemaVersion)
+	}
+	return nil
+}
+
+func readPartRows[Row any](file *parquet.File, batch int, yield func(*Row) bool) error {
+	if err := checkSchemaVersion(file); err != nil {
+		return err
 	}
 	var reader *parquet.GenericReader[Row]
 	if err := guard(func() error { reader = parquet.NewGenericReader[Row](file); return nil }); err != nil {

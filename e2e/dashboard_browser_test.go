@@ -43,16 +43,21 @@ func openTab(t *testing.T, origin string, tolerated ...string) *tab {
 	b := &tab{t: t, ctx: ctx, tolerated: tolerated}
 	messages, requests := chromedp.Console(ctx), chromedp.Events(ctx, network.RequestWillBeSent)
 	var listeners sync.WaitGroup
+	var heard, seen int
 	listeners.Go(func() {
 		for message, err := range messages {
 			if err == nil && (message.Type == "error" || message.Type == "warning" || message.Type == chromedp.ConsoleException) {
+				heard++
 				b.fault("the console says: " + message.Text)
 			}
 		}
 	})
 	listeners.Go(func() {
 		for event, err := range requests {
-			if err == nil && !strings.HasPrefix(event.Request.URL, "data:") && (!strings.HasPrefix(event.Request.URL, origin) || strings.Contains(event.Request.URL, "rf_")) {
+			if err != nil {
+				return
+			}
+			if seen++; !strings.HasPrefix(event.Request.URL, "data:") && (!strings.HasPrefix(event.Request.URL, origin) || strings.Contains(event.Request.URL, "rf_")) {
 				b.fault("the page asked for " + event.Request.URL)
 			}
 		}
@@ -61,6 +66,9 @@ func openTab(t *testing.T, origin string, tolerated ...string) *tab {
 		closeTab()
 		stop()
 		listeners.Wait()
+		if seen == 0 || heard == 0 && len(tolerated) > 0 {
+			t.Errorf("the watch on the page does not work: it saw %d requests and %d errors", seen, heard)
+		}
 		for _, fault := range b.faults {
 			t.Error(fault)
 		}

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"runtime"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -30,6 +31,12 @@ func TestMillionRows(t *testing.T) {
 	})
 }
 
+func cpuTime(t *testing.T) time.Duration {
+	var usage syscall.Rusage
+	check(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
 func measure(t *testing.T, results store.Store, samples int) {
 	const parts, size = 250, 4000
 	write := func(n int) {
@@ -51,9 +58,9 @@ func measure(t *testing.T, results store.Store, samples int) {
 	}
 	library, job, before := NewLibrary(1<<30), Job{ID: "job", Results: results}, heap()
 	timed := func(what string, ask func() error) {
-		began := time.Now()
+		began, spent := time.Now(), cpuTime(t)
 		check(t, ask())
-		t.Logf("%-28s %v", what, time.Since(began).Round(100*time.Microsecond))
+		t.Logf("%-28s %5d ms, %5d ms of CPU", what, time.Since(began).Milliseconds(), (cpuTime(t) - spent).Milliseconds())
 	}
 	var o Overview
 	overview := func() (err error) { o, err = library.Overview(t.Context(), job); return err }
@@ -78,4 +85,8 @@ func measure(t *testing.T, results store.Store, samples int) {
 	timed("filtered and sorted grid", grid(Query{Verdict: "failed", Order: "lowest"}))
 	timed("one rollout", func() error { _, err := library.Rollout(t.Context(), job, "job-999999"); return err })
 	t.Logf("the index takes %d MiB, and is reckoned at %d", heap()-before, library.shelves["job"].bytes>>20)
+	timed("a report's excerpt", func() error {
+		_, err := library.shelves["job"].index.Excerpt(t.Context(), Bounds{Cells: 20_000, Details: 2_000, DetailBytes: 16 << 20, ColumnBytes: 64 << 10})
+		return err
+	})
 }

@@ -43,6 +43,7 @@ func rowsOf(first, end, samples int) (rows []tasks.Result) {
 		row := tasks.Result{
 			JobID: "job", RolloutID: fmt.Sprint("job-", i), TaskID: fmt.Sprint("t", i/samples), Sample: int64(i % samples), Seed: math.MaxInt64,
 			Status: tasks.StatusScored, Reward: new(0.3), Passed: new(false), Verdict: "failed", Completion: fmt.Sprint("text ", i), StartedAt: time.UnixMilli(int64(1e12 + i)),
+			ForkMS: 1, AgentMS: 2, ScoreMS: 3,
 		}
 		if i%7 == 0 {
 			row.Status, row.Reward, row.Passed, row.Verdict = tasks.StatusError, nil, nil, ""
@@ -74,6 +75,17 @@ func writePart(t testing.TB, to store.Store, n int, rows []tasks.Result) {
 	}))
 }
 
+// wholeOverview asks until no part is pending.
+func wholeOverview(t *testing.T, library *Library, job Job) Overview {
+	t.Helper()
+	for {
+		o, err := library.Overview(t.Context(), job)
+		if check(t, err); o.PendingParts == 0 {
+			return o
+		}
+	}
+}
+
 type countedStore struct {
 	store.Store
 	opens atomic.Int64
@@ -89,10 +101,7 @@ func TestIndexFollowsNewAndReplacedParts(t *testing.T) {
 	job := Job{ID: "job", Results: results}
 	expect := func(opens int64, rows []tasks.Result) (o Overview) {
 		t.Helper()
-		var err error
-		for o.PendingParts = 1; o.PendingParts > 0; check(t, err) {
-			o, err = library.Overview(t.Context(), job)
-		}
+		o = wholeOverview(t, library, job)
 		var tally stats.Tally
 		for _, row := range rows {
 			tally.Add(row)
@@ -111,6 +120,7 @@ func TestIndexFollowsNewAndReplacedParts(t *testing.T) {
 	same(t, "verdicts", o.Verdicts, map[string]int64{"error": 15, "passed": 29, "failed": 56})
 	same(t, "flags", o.Flags, map[string]int64{"a": 2, "b": 2})
 	same(t, "rewards", o.Rewards, Histogram{0, 1, []int64{0, 0, 0, 56, 0, 0, 0, 0, 0, 29}})
+	same(t, "ends", []float64{o.Ended.From, float64(o.Ended.Counts[0]), float64(o.Ended.Counts[1])}, []float64{1e12 + 6, 84, 16})
 	expect(0, rowsOf(0, 100, 10))
 
 	// A retry strips a part of its unscored rows, which come again in a new one.
@@ -209,9 +219,8 @@ func TestLibraryKeepsToItsRoom(t *testing.T) {
 		writePart(t, results, n, rowsOf(100*n, 100*n+100, 100))
 	}
 	for _, id := range []string{"a", "b", "c"} {
-		o, err := library.Overview(t.Context(), Job{ID: id, Results: results, Sealed: true})
-		check(t, err)
-		if left := o.LeftOutParts + o.PendingParts; left == 0 || int(o.Rows) != 100*(30-left) {
+		o := wholeOverview(t, library, Job{ID: id, Results: results, Sealed: true})
+		if o.LeftOutParts == 0 || int(o.Rows) != 100*(30-o.LeftOutParts) {
 			t.Errorf("%d rows, with %+v", o.Rows, o.Coverage)
 		}
 	}

@@ -61,9 +61,13 @@ func (k kind) flagList() []string {
 type interner[T comparable] struct {
 	values []T
 	places map[T]uint32
+	last   uint32
 }
 
 func (n *interner[T]) place(value T) uint32 {
+	if len(n.values) > 0 && n.values[n.last] == value {
+		return n.last
+	}
 	place, known := n.places[value]
 	if !known {
 		if n.places == nil {
@@ -72,6 +76,7 @@ func (n *interner[T]) place(value T) uint32 {
 		place = uint32(len(n.values))
 		n.values, n.places[value] = append(n.values, value), place
 	}
+	n.last = place
 	return place
 }
 
@@ -204,11 +209,11 @@ func readOutline(ctx context.Context, results store.Store, entry store.Entry) (o
 			}
 			k := kind{stem: stem, verdict: row.Status, flags: strings.Join(row.Flags, "\n")}
 			c := cell{reward: math.NaN(), task: ids.place(row.TaskID), sample: uint32(row.Sample), number: number}
-			if row.Status == tasks.StatusScored && row.Reward != nil && !math.IsInf(*row.Reward, 0) {
-				c.reward, k.verdict, k.passed = *row.Reward, cmp.Or(row.Verdict, row.Status), row.Passed != nil && *row.Passed
+			if row.Status == tasks.StatusScored && row.HasReward && !math.IsInf(row.Reward, 0) {
+				c.reward, k.verdict, k.passed = row.Reward, cmp.Or(row.Verdict, row.Status), row.Passed
 			}
 			if row.StartedAt > 0 {
-				c.ended = row.StartedAt/1000 + int64(row.ForkMS+row.AgentMS+row.ScoreMS)
+				c.ended = row.StartedAt/1000 + int64(row.TookMS)
 			}
 			c.kind = kinds.place(k)
 			cells = append(cells, c)

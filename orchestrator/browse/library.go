@@ -40,12 +40,14 @@ type Library struct {
 }
 
 type shelf struct {
-	// turn guards index, asOf and restUntil.
+	// turn guards index, asOf, restUntil and slowest.
 	turn  *semaphore.Weighted
 	index *Index
 	// asOf is the job as it was when all its parts were last read.
 	asOf      Job
 	restUntil time.Time
+	// slowest is the longest that an answer took, apart from reading parts.
+	slowest time.Duration
 
 	// The Library's lock guards these.
 	bytes int64
@@ -125,14 +127,17 @@ func (l *Library) with(ctx context.Context, job Job, use func(*Index) error) err
 		return use(s.index)
 	}
 	s.asOf = Job{}
-	err := s.index.update(ctx, patience, l.room/2)
+	// Where answers are slow to work out, fewer of them are made from half an index.
+	err := s.index.update(ctx, max(patience, restFactor*s.slowest), l.room/2)
 	l.weigh(s, s.index.bytes)
 	if err != nil {
 		return err
 	} else if s.index.pending == 0 {
 		s.asOf = job
 	}
+	updated := time.Now()
 	err = use(s.index)
+	s.slowest = max(s.slowest, time.Since(updated))
 	s.restUntil = time.Now().Add(max(leastRest, restFactor*time.Since(began)))
 	return err
 }

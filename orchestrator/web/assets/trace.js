@@ -4,7 +4,10 @@ const TIMELINE_EVENTS = 300;
 const DEEPEST_INDENT = 12;
 
 function commandLine({ argv, program }) {
-  const quote = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+  const quote = (word) => {
+    if (/^[\w@%+=:,./-]+$/.test(word)) return word;
+    return word.includes("'") ? `"${word.replace(/["$`\\]/g, '\\$&')}"` : `'${word}'`;
+  };
   return argv?.length ? argv.map(quote).join(' ') : program;
 }
 
@@ -17,14 +20,18 @@ function traceGaps(trace) {
 }
 
 function timelineTab(row) {
+  // A row has only durations, and fork_ms includes the grader's fork. The agent's first process shows where its own ended.
+  const began = Math.max(0, Math.min(row.fork_ms, row.trace?.processes?.[0]?.start_ms ?? Infinity));
+  const ended = began + row.agent_ms;
   const graded = row.fork_ms + row.agent_ms;
   const phases = [
-    { label: 'Fork', from: 0, to: row.fork_ms, tone: 'idle' }, { label: 'Agent', from: row.fork_ms, to: graded, tone: 'busy' },
+    { label: 'Fork', from: 0, to: began, tone: 'idle' }, { label: 'Agent', from: began, to: ended, tone: 'busy' },
+    began < row.fork_ms && { label: "Grader's fork", from: ended, to: graded, tone: 'idle' },
     { label: 'Grader', from: graded, to: graded + row.score_ms, tone: 'flag' },
-  ];
+  ].filter(Boolean);
   const events = [
     ...(row.trace?.processes ?? []).map((p) => ({
-      label: h('code', null, commandLine(p)), from: p.start_ms, to: p.end_ms ?? Math.max(graded, p.start_ms), unended: p.end_ms == null,
+      label: h('code', null, commandLine(p)), from: p.start_ms, to: p.end_ms ?? Math.max(ended, p.start_ms), unended: p.end_ms == null,
       tone: p.denied || p.exit ? 'bad' : 'good',
     })),
     ...(row.trace?.requests ?? []).map((r) => ({ label: h('code', null, `${r.method} ${r.url}`), from: r.time_ms, tone: r.allowed ? 'busy' : 'bad' })),

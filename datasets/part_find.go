@@ -11,31 +11,6 @@ import (
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
-// Outline is what a chart or a grid needs of a row.
-type Outline struct {
-	RolloutID string   `parquet:"rollout_id"`
-	TaskID    string   `parquet:"task_id"`
-	Sample    int64    `parquet:"sample"`
-	Status    string   `parquet:"status,dict"`
-	Reward    *float64 `parquet:"reward,optional"`
-	Passed    *bool    `parquet:"passed,optional"`
-	Verdict   string   `parquet:"verdict,optional"`
-	Flags     []string `parquet:"flags,list"`
-	// StartedAt is in microseconds since 1970, and 0 if the rollout never started.
-	StartedAt int64   `parquet:"started_at,optional,timestamp(microsecond)"`
-	ForkMS    float64 `parquet:"fork_ms"`
-	AgentMS   float64 `parquet:"agent_ms"`
-	ScoreMS   float64 `parquet:"score_ms"`
-}
-
-// Rows is the number of rows that the footer gives.
-func (p Part) Rows() int64 { return p.file.NumRows() }
-
-// Outlines passes on every row in order, and reads none of the large columns.
-func (p Part) Outlines(visit func(*Outline)) error {
-	return readPartRows(p.file, 512, func(o *Outline) bool { visit(o); return true })
-}
-
 // Find returns the rows of those rollouts that the part has, in its own order.
 func (p Part) Find(ids []string) (found []tasks.Result, err error) {
 	err = findRows(p.file, ids, func(r *row) { found = append(found, r.result()) })
