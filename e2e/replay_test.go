@@ -200,7 +200,7 @@ tasks:
 agent: {command: sh $ROLLFARM_PROMPT_FILE}
 score: {type: script, run: 'read n < drawn; test $n -lt 500'}
 tasks:
-  - {id: awk, prompt: "awk 'BEGIN {srand(ENVIRON[\"ROLLFARM_SEED\"]); print int(1000 * rand())}' | tee drawn"}
+  - {id: bash, prompt: "bash -c 'RANDOM=$ROLLFARM_SEED; echo $((RANDOM % 1000))' | tee drawn"}
   - {id: fixed, files: {old: a}, prompt: "rm old; mkdir d; : >d/a >d/b >d/c; chmod 700 d/a; find . >&2; echo 1 > drawn"}
 `, `
 agent: {samples: s.jsonl}
@@ -208,12 +208,14 @@ tasks: [{id: f, score: {type: function, entry_point: f, tests: "assert f() < 0.5
 `} {
 		rows, out := runJob(t, workertest.RuntimeName(), writeJob(t, fmt.Sprintf("%srollouts: %d\n", job, each),
 			"s.jsonl", `{"task_id": "f", "completion": "import random\ndef f(): return random.random()"}`))
-		rewards := map[float64]bool{}
+		rewards := map[string]float64{}
 		for _, row := range rows {
-			rewards[*row.Reward] = true
+			rewards[row.TaskID] += *row.Reward
 		}
-		if each >= 30 && len(rewards) < 2 {
-			t.Errorf("chance had no part in the rewards of %s", rows[0].TaskID)
+		for task, sum := range rewards {
+			if task != "fixed" && each >= 30 && (sum == 0 || sum == float64(each)) {
+				t.Errorf("chance had no part in the rewards of %s", task)
+			}
 		}
 		folders = append(folders, out)
 	}
