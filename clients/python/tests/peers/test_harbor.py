@@ -19,7 +19,7 @@ def test_harbor_runs_the_example(farm, image, tmp_path, agent, reward):
     dockerfile = task / "environment/Dockerfile"
     dockerfile.write_text(dockerfile.read_text().replace("python:3.12-slim", image))
     by_flags = ["--path", task, "--env", "rollfarm.harbor:RollfarmEnvironment", "--agent", agent, "-o", "out/harbor"]
-    how = ["--config", EXAMPLES / "harbor-provider/job.yaml"] if agent == "oracle" else by_flags
+    how = ["--config", EXAMPLES / "harbor-provider/harbor.yaml"] if agent == "oracle" else by_flags
     said = run(Path(sys.executable).with_name("harbor"), "run", "--yes", *how, cwd=tmp_path)
     [trial] = [json.loads(path.read_text()) for path in tmp_path.glob("out/harbor/*/greeter*/result.json")]
     assert trial["exception_info"] is None, said

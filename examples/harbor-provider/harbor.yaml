@@ -1,5 +1,5 @@
 # Harbor's own runner, with its sandboxes on a farm. From the repository's root:
-#   harbor run --config examples/harbor-provider/job.yaml
+#   harbor run --config examples/harbor-provider/harbor.yaml
 environment:
   import_path: rollfarm.harbor:RollfarmEnvironment
 agents:
