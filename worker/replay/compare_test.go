@@ -57,3 +57,24 @@ func TestCompare(t *testing.T) {
 		t.Error("rows that tell nothing of files are said to match in them")
 	}
 }
+
+func TestFilesAreSameOnlyIfAllWereCompared(t *testing.T) {
+	made := func(path, sum string, size int64) tasks.TraceFile {
+		return tasks.TraceFile{Path: path, Change: tasks.FileCreated, SHA256: sum, Size: size}
+	}
+	gone := tasks.TraceFile{Path: "/a", Change: tasks.FileDeleted}
+	for name, c := range map[string]struct {
+		old, again tasks.Result
+		want       string
+	}{
+		"cut, with other names":  {traced(true, made("/a", "1", 1)), traced(true, made("/b", "1", 1)), "null"},
+		"cut, with a difference": {traced(true, made("/a", "1", 1), made("/b", "1", 1)), traced(true, made("/b", "2", 1)), "false"},
+		"no hash":                {traced(false, made("/a", "", 1)), traced(false, made("/a", "", 1)), "null"},
+		"no hash, another size":  {traced(false, made("/a", "", 1)), traced(false, made("/a", "", 2)), "false"},
+		"deleted":                {traced(false, gone), traced(false, gone), "true"},
+	} {
+		if got := shown(Compare(&c.old, &c.again).Files); got != c.want {
+			t.Errorf("%s: files are the same: %s, want %s", name, got, c.want)
+		}
+	}
+}

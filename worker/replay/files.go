@@ -23,6 +23,7 @@ type file struct {
 }
 
 // compareFiles uses what both rows hold: a patch, artifacts, a trace.
+// Without a difference, one file that cannot be compared leaves them all not compared.
 func compareFiles(old, again *tasks.Result) (first *Difference, compared bool) {
 	if len(old.Patch) > 0 && len(again.Patch) > 0 {
 		a, errA := readPatch(old.Patch)
@@ -42,12 +43,15 @@ func compareFiles(old, again *tasks.Result) (first *Difference, compared bool) {
 		compared = compared || len(a)+len(b) > 0 || !old.Trace.Truncated && !again.Trace.Truncated
 		first = cmp.Or(first, firstOf(a, b, func(name string, a, b tasks.TraceFile) *Difference {
 			if a.Change == "" && old.Trace.Truncated || b.Change == "" && again.Trace.Truncated {
+				compared = false
 				return nil
+			} else if a.Change != tasks.FileDeleted && (a.SHA256 == "" || b.SHA256 == "") {
+				compared = false // only its size is known
 			}
 			return compareTraced(name, a, b)
 		}))
 	}
-	return first, compared
+	return first, compared || first != nil
 }
 
 func compareFile(name string, a, b file) *Difference {
