@@ -40,6 +40,8 @@ type tracer struct {
 	leaving   map[int]bool
 	debuggers []int
 	programs  map[stamp]*program
+	// ruled is the last command that had program rules.
+	ruled *launch
 
 	runs      []*run
 	argvBytes int
@@ -138,7 +140,8 @@ func (t *tracer) forget(thread int) {
 func (t *tracer) born(pid int, parent *tracee, thread bool) *tracee {
 	p := &tracee{pid: pid, forked: true}
 	switch {
-	case parent == nil:
+	case parent == nil: // its parent has died, or gave it to its own by CLONE_PARENT
+		p.command, t.truncated = t.ruled, t.truncated || !t.always
 	case thread:
 		p = parent
 	case parent.heir != nil:
@@ -158,6 +161,9 @@ func (t *tracer) born(pid int, parent *tracee, thread bool) *tracee {
 // lead makes p the first recorded process of a command.
 func (t *tracer) lead(p *tracee, l *launch, argv []string, program string) {
 	p.command, p.forked, p.run = l, false, t.record(l, 0, argv, program)
+	if l.Trace.HasRules() {
+		t.ruled = l
+	}
 }
 
 // record returns nil past the bounds.

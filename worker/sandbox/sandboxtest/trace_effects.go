@@ -57,6 +57,15 @@ for p in /bin/true ./copy ./hard ./soft ./swapped 'python3 memory.py' /bin/false
 	equal(t, row.Stdout, "137\n137\n137\n137\n137\n137\n1\n1\n")
 	equal(t, fmt.Sprint(row.Flags), "[denied_program]")
 
+	// Whether a child or its parent's event reaches the tracer first is a race, so there are many.
+	const adopted = `import ctypes, os
+clone = {"x86_64": 56, "aarch64": 220}[os.uname().machine]
+for _ in range(30):
+    if ctypes.CDLL(None).syscall(clone, 0x8000 | 17, 0, 0, 0, 0) == 0:
+        os.execv("/bin/true", ["true", "--version"])`
+	who.Command = "exec python3 adopted.py"
+	equal(t, s.rollout(t, tasks.Task{Files: []tasks.File{{Path: "adopted.py", Text: adopted}}}, who, "").Stdout, "")
+
 	who = commandAgent("/bin/true; /bin/false")
 	who.Programs = &tasks.ProgramRules{Allow: digests}
 	equal(t, traced(s.rollout(t, tasks.Task{}, who, "")), "1<0 sh -c /bin/true; /bin/fa = 137\n2<1 /bin/true = 0\n3<1 /bin/false = denied\n[denied_program] false")
