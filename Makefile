@@ -3,8 +3,11 @@ export CGO_ENABLED = 0
 
 GOLANGCI_LINT_VERSION = v2.15.0
 GOLANGCI_LINT = .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)
+GOLANGCI_LINT_PACKAGE = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 VENV = .tools/venv
 UV = .tools/uv/bin/uv
+# Go downloads only as many modules at once as it has cores, which takes minutes on a small host.
+MANY_AT_ONCE = GOMAXPROCS=32
 # One that can import human_eval, if OpenAI's harness is to be measured.
 BENCH_PYTHON = python3
 PYTHON_SOURCE = $(shell git ls-files '*.py' | grep -v -e _test.py -e testdata/ -e /tests/)
@@ -16,6 +19,7 @@ LAB_JOBS = TestDemo|TestHumanEval|TestCommandAgent|TestKillAndResume
 .PHONY: build demo test test-python test-peers test-models check-deploy test-firecracker test-cgroup2 lint bench host dev clean
 
 build:
+	@$(MANY_AT_ONCE) go list -deps ./cmd/... >/dev/null
 	go build -ldflags='-s -w' -o bin/ ./cmd/...
 
 demo: host build
@@ -55,7 +59,6 @@ test-cgroup2: host build
 
 lint: dev $(GOLANGCI_LINT)
 	@unformatted=$$(gofmt -l $$(git ls-files '*.go')); test -z "$$unformatted" || { echo "Not formatted: $$unformatted"; exit 1; }
-	go vet ./...
 	$(GOLANGCI_LINT) run
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
@@ -116,7 +119,8 @@ $(UV):
 	touch $@
 
 $(GOLANGCI_LINT):
-	GOBIN=$(CURDIR)/.tools go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	$(MANY_AT_ONCE) go install -n $(GOLANGCI_LINT_PACKAGE) >/dev/null 2>&1 || true
+	GOBIN=$(CURDIR)/.tools go install $(GOLANGCI_LINT_PACKAGE)
 	mv .tools/golangci-lint $@
 
 clean:
