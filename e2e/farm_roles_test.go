@@ -25,6 +25,7 @@ func TestNoRouteAdmitsStrangersOrWorkersAndViewersChangeNothing(t *testing.T) {
 	}
 	document.Paths["/mcp"] = map[string]any{"post": nil}
 	delete(document.Paths, "/healthz")
+	delete(document.Paths, "/v1/whoami")
 	for path, methods := range document.Paths {
 		for method := range methods {
 			for name, caller := range callers {

@@ -33,10 +33,14 @@ func TestDemo(t *testing.T) {
 }
 
 func TestHumanEval(t *testing.T) {
-	job := writeJob(t, fmt.Sprintf("tasks: {from: %q}\nagent: {samples: %q}\n", sharedData(t, "HumanEval.jsonl.gz"), sharedData(t, "humaneval-gpt4.jsonl")))
+	problems, samples := sharedData(t, "HumanEval.jsonl.gz"), sharedData(t, "humaneval-gpt4.jsonl")
 	for _, runtime := range workertest.RuntimeNames() {
 		t.Run(runtime, func(t *testing.T) {
-			rows, out := runJob(t, runtime, job)
+			size := 164
+			if runtime != workertest.RuntimeName() { // the others take minutes; ROLLFARM_TEST_RUNTIME gives one them all
+				size = 12
+			}
+			rows, out := runJob(t, runtime, writeJob(t, fmt.Sprintf("tasks: {from: %q, limit: %d}\nagent: {samples: %q}\n", problems, size, samples)))
 			passed := 0
 			for _, row := range rows {
 				if *row.Passed != expected(t, row) {
@@ -44,10 +48,10 @@ func TestHumanEval(t *testing.T) {
 				}
 				passed += int(*row.Reward)
 			}
-			if passed != 140 || len(rows) != 164 {
-				t.Errorf("%d of %d passed, want 140 of 164", passed, len(rows))
+			if len(rows) != size || size == 164 && passed != 140 {
+				t.Errorf("%d of %d passed, want %d rows, and 140 of 164", passed, len(rows), size)
 			}
-			t.Run("readers", func(t *testing.T) { readWithPython(t, out, "164 140.0 (164, 140.0)") })
+			t.Run("readers", func(t *testing.T) { readWithPython(t, out, fmt.Sprintf("%d %d.0 (%[1]d, %[2]d.0)", size, passed)) })
 		})
 	}
 }

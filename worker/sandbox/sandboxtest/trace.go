@@ -123,7 +123,10 @@ threading.Thread(target=subprocess.run, args=(["false"],)).start()`}}}, commandA
 
 func (s *suite) traceCompletion(t *testing.T) {
 	const body = "import subprocess\nsubprocess.run(['false'])\nwith open('/tmp/own', 'w') as own: own.write('x\\n')\n"
-	const rest = "\n2<1 false = 1\ncreated /tmp/own 2 \"+x\\n\"\n[] false"
+	rest := "\n2<1 false = 1\ncreated /tmp/own 2 \"+x\\n\"\n[] false"
+	if s.snapshot.Info().SingleUser { // its files cannot be told from the grader's, so none is listed
+		rest = "\n2<1 false = 1\n[] false"
+	}
 	samples := tasks.Agent{Kind: tasks.AgentSamples}
 	row := s.rollout(t, tasks.Task{Score: tasks.Score{
 		Type: tasks.ScoreFunction, EntryPoint: "f",
