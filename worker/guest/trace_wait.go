@@ -81,10 +81,11 @@ func (t *tracer) run() {
 			runtime.GOMAXPROCS(2)
 		}
 		keep = t.eager && events >= manyEvents && errno == 0
-		if errno == 0 {
+		switch errno {
+		case 0:
 			t.handle(pid, status, &usage)
 			t.handling.Store(false)
-		} else if errno == unix.ECHILD {
+		case unix.ECHILD:
 			sigaction(unix.SIGCHLD, &onChild, nil)
 			t.drain()
 			select {

@@ -153,7 +153,7 @@ func (p *Replayer) rolloutOf(ctx context.Context, old *tasks.Result) (tasks.Roll
 func WithoutKeys(agent tasks.Agent, network bool) tasks.Agent {
 	if agent.Model != nil {
 		agent.Model = new(*agent.Model)
-		agent.Model.Endpoint.Secret = ""
+		agent.Model.Secret = ""
 	}
 	if !network {
 		agent.Endpoints = maps.Clone(agent.Endpoints)
