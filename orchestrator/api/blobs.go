@@ -2,10 +2,7 @@ package api
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
-	"hash"
 	"io"
 	"io/fs"
 	"net/http"
@@ -51,7 +48,9 @@ func (s *server) addBlobs() {
 		})
 	operation(s, "PUT /v1/blobs/{digest}", "putBlob", "Upload a blob", rule{role: access.User, maxBody: s.MaxBlobBytes, target: "digest"},
 		func(ctx context.Context, in *uploadInput) (*struct{}, error) {
-			_, _, err := s.uploadsOf(ctx).Put(ctx, &verified{in.body, sha256.New(), in.Digest})
+			_, _, err := s.uploadsOf(ctx).Put(ctx, blob.Verify(in.body, in.Digest, func(got string) error {
+				return problem(http.StatusUnprocessableEntity, "the body's digest is %s, and not %s; nothing was kept", got, in.Digest)
+			}))
 			return nil, err
 		}, func(op *huma.Operation) {
 			op.RequestBody = &huma.RequestBody{Content: map[string]*huma.MediaType{"application/octet-stream": {Schema: binary()}}}
@@ -59,24 +58,6 @@ func (s *server) addBlobs() {
 }
 
 func binary() *huma.Schema { return &huma.Schema{Type: huma.TypeString, Format: "binary"} }
-
-// verified fails in place of its end unless the content has the digest, so that nothing else is kept.
-type verified struct {
-	from   io.Reader
-	hash   hash.Hash
-	digest string
-}
-
-func (v *verified) Read(data []byte) (int, error) {
-	n, err := v.from.Read(data)
-	v.hash.Write(data[:n])
-	if err == io.EOF {
-		if got := fmt.Sprintf("sha256:%x", v.hash.Sum(nil)); got != v.digest {
-			return n, problem(http.StatusUnprocessableEntity, "the body's digest is %s, and not %s; nothing was kept", got, v.digest)
-		}
-	}
-	return n, err
-}
 
 // uploads is the shelf as one user sees it: with only what that user has sent in full.
 // To know a digest is thus no way to read another's hidden tests, or to learn that they exist.

@@ -1,15 +1,13 @@
 package fleet
 
 import (
-	"crypto/sha256"
 	"errors"
-	"fmt"
-	"hash"
-	"io"
 	"io/fs"
 	"net/http"
 	"regexp"
 	"time"
+
+	"github.com/rollfarm/rollfarm/internal/blob"
 )
 
 // maxBlob is the size of the largest layer that a worker builds.
@@ -62,7 +60,7 @@ func (f *Fleet) putBlob(w http.ResponseWriter, r *http.Request) {
 	if !ok {
 		return
 	}
-	_, _, err := f.config.Blobs.Put(r.Context(), &checked{http.MaxBytesReader(w, r.Body, maxBlob), sha256.New(), digest})
+	_, _, err := f.config.Blobs.Put(r.Context(), blob.Verify(http.MaxBytesReader(w, r.Body, maxBlob), digest, func(string) error { return errMismatch }))
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		refuse(w, http.StatusRequestEntityTooLarge, "a blob may have at most %d bytes", tooLarge.Limit)
 	} else if errors.Is(err, errMismatch) {
@@ -80,20 +78,4 @@ func (f *Fleet) storeFailed(w http.ResponseWriter, r *http.Request, err error) {
 		f.config.Log.Warn("a worker waits for the farm's storage", "path", r.URL.Path, "error", err)
 	}
 	refuse(w, http.StatusServiceUnavailable, "the farm's storage does not work at present: %v", err)
-}
-
-// checked fails at the end of content that has another digest, so that none of it is stored.
-type checked struct {
-	from   io.Reader
-	hash   hash.Hash
-	digest string
-}
-
-func (c *checked) Read(p []byte) (int, error) {
-	n, err := c.from.Read(p)
-	c.hash.Write(p[:n])
-	if err == io.EOF && fmt.Sprintf("sha256:%x", c.hash.Sum(nil)) != c.digest {
-		err = errMismatch
-	}
-	return n, err
 }

@@ -227,7 +227,7 @@ func TestOnlyAHostThatFailsWhatOthersRunIsSetAside(t *testing.T) {
 		}
 		b.pass(2*b.lease, "bad") // good is gone, and bad must still fail no rollout
 		b.post(demandOf("next", 9, bus.Terms{}))
-		for range 2 * MaxAttempts {
+		for range 2 * maxAttempts {
 			b.wantShares(map[string]int{"next": 1})
 			b.end("bad", "no disk")
 			b.wantReason("next", "set aside")

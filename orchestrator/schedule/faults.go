@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// MaxAttempts is how many farm faults turn a rollout into an error row.
-	MaxAttempts = 3
+	// maxAttempts is how many farm faults turn a rollout into an error row.
+	maxAttempts = 3
 	// maxLosses ends a rollout that takes down each worker that runs it, or that only hosts set aside
 	// can run. These are counted apart from faults, since most have nothing to do with the rollout.
 	maxLosses = 10
@@ -91,7 +91,7 @@ func (b *board) failed(h *host, fault bus.Fault) {
 		return
 	}
 	t := l.job.trouble(fault.Index)
-	if t.attempts+1 >= MaxAttempts {
+	if t.attempts+1 >= maxAttempts {
 		b.abandon(h, l, fault.Ref, fault.Reason)
 		return
 	}
