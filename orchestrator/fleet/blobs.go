@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io/fs"
 	"net/http"
-	"regexp"
 	"time"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
@@ -13,14 +12,11 @@ import (
 // maxBlob is the size of the largest layer that a worker builds.
 const maxBlob = 128 << 30
 
-var (
-	digestPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
-	errMismatch   = errors.New("the content does not have that digest")
-)
+var errMismatch = errors.New("the content does not have that digest")
 
 func digestOf(w http.ResponseWriter, r *http.Request) (digest string, ok bool) {
 	digest = r.PathValue("digest")
-	if ok = digestPattern.MatchString(digest); !ok {
+	if ok = blob.Valid(digest); !ok {
 		refuse(w, http.StatusBadRequest, "a digest is sha256: and 64 hex digits")
 	}
 	return digest, ok
