@@ -146,6 +146,9 @@ func (a *agent) watch(conn *wire.Conn, l *launch, kill <-chan struct{}) wire.Eve
 			last.Code = how.code
 			last.CPU = max(l.tree.finalCPU(how)-l.cpu, last.CPU)
 			last.PeakMemory = max(last.PeakMemory, how.rss, a.confine.peak())
+			if how.code != 0 && !killed && a.confine.polls() { // it may have met a limit since the last look
+				last.Status = cmp.Or(a.confine.overLimit(l.tree.sample(), a.env), last.Status)
+			}
 			if l.Trace != nil && !killed {
 				a.tracer.settle(l, true)
 			}
