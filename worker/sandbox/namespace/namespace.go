@@ -130,6 +130,7 @@ func (r *Runtime) Snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snap
 	if err := r.Probe(ctx).Err(); err != nil {
 		return nil, err
 	}
+	go r.kernelTracer() // it loads while the template starts
 	return r.snapshot(ctx, spec)
 }
 
