@@ -8,15 +8,15 @@ VENV = .tools/venv
 UV = .tools/uv/bin/uv
 # Go downloads only as many modules at once as it has cores, which takes minutes on a small host.
 MANY_AT_ONCE = GOMAXPROCS=32
-# One that can import human_eval, if OpenAI's harness is to be measured.
-BENCH_PYTHON = python3
+# One that can import human_eval, if OpenAI's harness is to be measured. Debian's is the sandbox's build.
+BENCH_PYTHON = /usr/bin/python3
 PYTHON_SOURCE = $(shell git ls-files '*.py' | grep -v -e _test.py -e testdata/ -e /tests/)
 # Concurrent packages that do not link the Temporal server, which is slow to build twice.
 RACE = ./internal/... ./orchestrator/schedule ./orchestrator/direct ./worker/egress ./worker/sandbox/internal/... ./worker/sandbox/runtimes
 # The whole jobs that the lab runs; it has no network and is slow.
 LAB_JOBS = TestDemo|TestHumanEval|TestCommandAgent|TestKillAndResume
 
-.PHONY: build demo test test-python test-peers test-models check-deploy test-firecracker test-cgroup2 lint bench host dev clean
+.PHONY: build demo test test-python test-peers test-models check-deploy test-firecracker test-cgroup2 lint bench bench-density host dev clean
 
 build:
 	@$(MANY_AT_ONCE) go list -deps ./cmd/... >/dev/null
@@ -64,14 +64,21 @@ lint: dev $(GOLANGCI_LINT)
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy $(PYTHON_SOURCE)
 
-bench: export ROLLFARM_GUEST = $(CURDIR)/bin/rollfarm-guest
+bench bench-density: export ROLLFARM_GUEST = $(CURDIR)/bin/rollfarm-guest
+
+# One at a time, on a quiet host. They rewrite the figures in docs/performance.md.
 bench: host build
-	go run ./bench/fork
-	go run ./bench/humaneval -python $(BENCH_PYTHON)
-	go run ./bench/trace
-	go run ./bench/read
-	go run ./bench/score
-	go run ./bench/fleet
+	go run ./bench/humaneval -write -python $(BENCH_PYTHON)
+	go run ./bench/claim -write
+	go run ./bench/fork -write
+	go run ./bench/start -write
+	go run ./bench/fleet -write
+	go run ./bench/score -write
+	go run ./bench/trace -write
+	go run ./bench/read -write
+
+bench-density: host build
+	go run ./bench/density -write
 
 host:
 	deploy/install-packages

@@ -1,159 +1,131 @@
-// Command humaneval grades HumanEval's reference solutions with `rollfarm run`
-// and with OpenAI's harness, turn by turn, each from its start to its exit.
+// Command humaneval grades HumanEval's reference solutions with `rollfarm run` and with
+// each peer that is installed, turn by turn, each from its start to its exit.
 package main
 
 import (
-	"bytes"
-	"compress/gzip"
-	"encoding/json"
+	"context"
 	"errors"
 	"flag"
 	"fmt"
-	"io"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
+
+	"github.com/rollfarm/rollfarm/bench/internal/figure"
+	"github.com/rollfarm/rollfarm/bench/internal/rig"
 )
 
 var (
-	problems = flag.String("problems", "../shared/data/HumanEval.jsonl.gz", "the HumanEval `file`")
-	python   = flag.String("python", "python3", "a Python that can import human_eval")
-	program  = flag.String("rollfarm", "bin/rollfarm", "the program to measure")
-	runtime  = flag.String("runtime", "namespace", "its runtime")
-	copies   = flag.Int("copies", 31, "samples for each problem")
-	rounds   = flag.Int("rounds", 3, "how often to measure each")
-	workers  = flag.String("workers", "2,4,8", "worker counts to try for the harness")
+	tables       = flag.String("tables", "namespace,gvisor", "the runtimes to measure, each in a table of its own")
+	rounds       = flag.Int("rounds", 3, "how often to measure each contender")
+	copies       = flag.Int("copies", 31, "samples of each problem for namespace and OpenAI's harness")
+	gvisorCopies = flag.Int("gvisor-copies", 2, "samples of each problem for gvisor")
+	python       = flag.String("python", "/usr/bin/python3", "the Python for the floors and OpenAI's harness, which needs human_eval")
 )
 
-// contender grades the samples, and fails unless all of them pass.
-type contender struct {
-	name  string
-	grade func() error
-	rates []float64
-}
+// floorCopies keeps the floors' own start to a few hundredths of their time.
+const floorCopies = 5
 
-func main() {
-	flag.Parse()
-	if err := run(); err != nil {
-		fmt.Fprintln(os.Stderr, "bench:", err)
-		os.Exit(1)
-	}
-}
+func main() { rig.Main(run) }
 
-func run() error {
-	dir, err := os.MkdirTemp("", "bench")
-	if err != nil {
+func run(ctx context.Context, scratch string) error {
+	runtimes := strings.Split(*tables, ",")
+	if slices.ContainsFunc(runtimes, func(name string) bool { return name != "namespace" && name != "gvisor" }) {
+		return fmt.Errorf("-tables takes namespace, gvisor or both, not %q", *tables)
+	}
+	if min(*rounds, *copies, *gvisorCopies) < 1 {
+		return errors.New("-rounds, -copies and -gvisor-copies must be 1 or more")
+	}
+	b := &bench{scratch: scratch}
+	var err error
+	if b.problems, b.problemsFile, err = rig.HumanEval(); err != nil {
 		return err
 	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	if *problems, err = filepath.Abs(*problems); err != nil {
+	if b.host, err = rig.OpenHost(ctx, "namespace"); err != nil {
 		return err
 	}
-	samples := filepath.Join(dir, "samples.jsonl")
-	total, err := writeSamples(samples)
-	if err != nil {
-		return err
+	defer func() { _ = b.host.Close() }()
+	root, release, err := b.host.ImageRoot(ctx)
+	if b.root, b.noRoot = root, err; err == nil {
+		defer release()
 	}
-	// Images are built once for good, so that is no part of a job's time.
-	if err := rollfarm(dir, fmt.Sprintf("tasks: {from: %q, limit: 1}\nagent: oracle\n", *problems), 1); err != nil {
-		return err
-	}
-	job := fmt.Sprintf("tasks: {from: %q}\nagent: {samples: %q}\n", *problems, samples)
-	all := []*contender{{name: "rollfarm on " + *runtime, grade: func() error { return rollfarm(dir, job, total) }}}
-	if exec.Command(*python, "-c", "import human_eval.evaluation").Run() != nil {
-		fmt.Printf("%s cannot import human_eval, so OpenAI's harness is not measured\n", *python)
-	} else {
-		for count := range strings.SplitSeq(*workers, ",") {
-			all = append(all, &contender{name: "human-eval, " + count + " workers", grade: func() error { return harness(samples, count) }})
+	for _, runtime := range runtimes {
+		table, err := b.compare(ctx, runtime)
+		if errors.Is(err, rig.ErrMissing) {
+			rig.Notice(err.Error())
+			continue
+		}
+		if err == nil {
+			err = figure.Publish(table)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	for range max(1, *rounds) {
-		for _, c := range all {
-			start := time.Now()
-			if err := c.grade(); err != nil {
-				return fmt.Errorf("%s: %w", c.name, err)
-			}
-			c.rates = append(c.rates, float64(total)/time.Since(start).Seconds())
-		}
-	}
-	report(all, total)
 	return nil
 }
 
-func report(all []*contender, total int) {
-	var medians []float64
-	for _, c := range all {
-		slices.Sort(c.rates)
-		medians = append(medians, c.rates[len(c.rates)/2])
-		fmt.Printf("%-24s median %.1f a second, from %.1f to %.1f, in %d runs of %d samples\n",
-			c.name, medians[len(medians)-1], c.rates[0], c.rates[len(c.rates)-1], len(c.rates), total)
+type bench struct {
+	scratch, problemsFile string
+	problems              []rig.Problem
+	host                  *rig.Host
+	// root is the default image, unpacked, unless noRoot says why not.
+	root   string
+	noRoot error
+}
+
+// entrants lists rollfarm first.
+func (b *bench) entrants(runtime string) []*entrant {
+	if runtime == "gvisor" {
+		return []*entrant{
+			{name: "rollfarm on `gvisor`", copies: *gvisorCopies, pilot: 4, open: b.rollfarm(runtime)},
+			{name: "`runsc run` for each sample, cold Python", copies: 1, pilot: 24, open: b.runsc,
+				target: figure.Target{Measure: "HumanEval on `gvisor`, against a cold `runsc run` for each sample", Must: 1.2, Aim: 3}},
+		}
 	}
-	if len(medians) > 1 {
-		fmt.Printf("rollfarm runs at %.2f times the harness's best rate\n", medians[0]/slices.Max(medians[1:]))
+	return []*entrant{
+		{name: "rollfarm on `namespace`", copies: *copies, pilot: 4, open: b.rollfarm(runtime)},
+		{name: "OpenAI's `human-eval`, no sandbox", copies: *copies, pilot: 164, open: b.harness,
+			target: figure.Target{Measure: "HumanEval on `namespace`, against OpenAI's harness", Must: 2.5, Aim: 5}},
+		{name: "`runc run` for each sample, cold Python", copies: 1, pilot: 41, open: b.runc,
+			target: figure.Target{Measure: "HumanEval on `namespace`, against a `runc run` for each sample", Must: 5, Aim: 10}},
+		{name: "bubblewrap for each sample, cold Python", copies: 1, pilot: 41, open: b.bubblewrap},
+		{name: "Floor: a warm Python forks into six namespaces, an overlay and `/proc`", copies: floorCopies, pilot: 164, open: b.floor(true)},
+		{name: "Floor: a warm Python only forks", copies: floorCopies, pilot: 164, open: b.floor(false)},
 	}
 }
 
-func writeSamples(path string) (total int, err error) {
-	packed, err := os.ReadFile(*problems)
-	if err != nil {
-		return 0, err
-	}
-	text, err := gzip.NewReader(bytes.NewReader(packed))
-	if err != nil {
-		return 0, err
-	}
-	var samples bytes.Buffer
-	for rows := json.NewDecoder(text); ; total += *copies {
-		var row map[string]string
-		if err := rows.Decode(&row); err == io.EOF {
-			return total, os.WriteFile(path, samples.Bytes(), 0o644)
+func (b *bench) compare(ctx context.Context, runtime string) (figure.Table, error) {
+	table := figure.Table{Name: "humaneval-" + runtime, Header: []string{"Contender", "Samples in a run", "At a time", "Median samples a second", "Range"}}
+	var present []*entrant
+	var contenders []figure.Contender
+	var absent [][]string
+	for i, e := range b.entrants(runtime) {
+		if err := e.prepare(ctx, b.problems); i > 0 && errors.Is(err, rig.ErrMissing) {
+			rig.Notice(e.name + ": " + err.Error())
+			absent = append(absent, []string{e.name, "", "", rig.ErrMissing.Error(), ""})
+			continue
 		} else if err != nil {
-			return 0, err
+			return table, fmt.Errorf("%s: %w", e.name, err)
 		}
-		line, _ := json.Marshal(map[string]string{"task_id": row["task_id"], "completion": row["canonical_solution"]})
-		samples.Write(bytes.Repeat(append(line, '\n'), *copies))
+		present, contenders = append(present, e), append(contenders, e.contender(e.name, references(b.problems, e.copies), e.workers))
 	}
-}
-
-func rollfarm(dir, job string, total int) error {
-	path, out := filepath.Join(dir, "job.yaml"), filepath.Join(dir, "out")
-	if err := errors.Join(os.RemoveAll(out), os.WriteFile(path, []byte(job), 0o644)); err != nil {
-		return err
-	}
-	printed, err := output(exec.Command(*program, "run", path, "--out", out, "--runtime", *runtime, "--json"))
+	series, err := figure.Interleave(ctx, *rounds, contenders...)
 	if err != nil {
-		return err
+		return table, err
 	}
-	var summary struct{ Verdicts map[string]int }
-	if err := json.Unmarshal(printed, &summary); err != nil || summary.Verdicts["passed"] != total {
-		return fmt.Errorf("not all %d samples passed: %s", total, printed)
+	for i, e := range present {
+		workers := "its default"
+		if i > 0 {
+			workers = fmt.Sprint(e.workers)
+		}
+		table.Rows = append(table.Rows, []string{
+			e.name + e.note, figure.Number(float64(e.copies * len(b.problems))), workers, figure.Number(series[i].Median()), series[i].Spread(),
+		})
+		if target := e.target; target.Measure != "" {
+			target.Got, target.Unit = series[0].Median()/series[i].Median(), "×"
+			table.Targets = append(table.Targets, target)
+		}
 	}
-	return nil
-}
-
-func harness(samples, workers string) error {
-	printed, err := output(exec.Command(*python, "-c", `
-import sys
-from human_eval.evaluation import evaluate_functional_correctness as evaluate
-print(float(evaluate(sys.argv[1], [1], int(sys.argv[2]), 3.0, sys.argv[3])["pass@1"]))`, samples, workers, *problems))
-	if err != nil {
-		return err
-	}
-	words := strings.Fields(string(printed))
-	if share, _ := strconv.ParseFloat(words[len(words)-1], 64); share != 1 {
-		return fmt.Errorf("not all samples passed: %s", printed)
-	}
-	return nil
-}
-
-func output(cmd *exec.Cmd) ([]byte, error) {
-	printed, err := cmd.Output()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		err = fmt.Errorf("%w: %s", err, exit.Stderr)
-	}
-	return printed, err
+	table.Rows = append(table.Rows, absent...)
+	return table, nil
 }

@@ -4,20 +4,20 @@ package main
 import (
 	"bufio"
 	"compress/gzip"
+	"context"
 	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
-	"log"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
-	"time"
 
 	"github.com/parquet-go/parquet-go"
+
+	"github.com/rollfarm/rollfarm/bench/internal/figure"
+	"github.com/rollfarm/rollfarm/bench/internal/rig"
 )
 
 type task struct {
@@ -37,63 +37,56 @@ func (t task) cells() []string   { return []string{t.ID, t.Question, t.Answer} }
 func (s sample) cells() []string { return []string{s.ID, s.Completion} }
 
 var (
-	program    = flag.String("rollfarm", "bin/rollfarm", "the program to measure")
 	rows       = flag.Int("rows", 1_000_000, "how many tasks, and samples")
 	containers = flag.String("containers", "jsonl,jsonl.gz,json,keyed.json,csv,parquet", "which to measure")
 	generate   = flag.String("generate", "", "only write the first container's files, into this folder")
 )
 
-func main() {
-	flag.Parse()
-	if *generate != "" {
-		if err := writeJob(*generate, strings.Split(*containers, ",")[0]); err != nil {
-			log.Fatal(err)
-		}
-		return
-	}
-	fmt.Printf("%d tasks and as many samples\n%-11s %9s %9s %7s %7s  %s\n", *rows, "container", "files", "peak RSS", "wall", "CPU", "digest")
-	for container := range strings.SplitSeq(*containers, ",") {
-		if err := measure(container); err != nil {
-			log.Fatalf("%s: %v", container, err)
-		}
-	}
+var titles = map[string]string{
+	"jsonl": "JSON Lines", "jsonl.gz": "JSON Lines, gzipped", "json": "JSON array", "keyed.json": "JSON keyed by id", "csv": "CSV", "parquet": "Parquet",
 }
 
-func measure(container string) (err error) {
-	dir, err := os.MkdirTemp("", "rollfarm-bench-")
-	if err != nil {
-		return err
+func main() { rig.Main(run) }
+
+func run(ctx context.Context, scratch string) error {
+	names := strings.Split(*containers, ",")
+	for _, container := range names {
+		if titles[container] == "" {
+			return fmt.Errorf("there is no container %q; -help lists them", container)
+		}
+	}
+	if *generate != "" {
+		return writeJob(*generate, names[0])
+	}
+	table := figure.Table{Name: "read", Header: []string{"Container", "Peak memory", "CPU time"}}
+	for _, container := range names {
+		usage, err := measure(ctx, filepath.Join(scratch, container), container)
+		if err != nil {
+			return fmt.Errorf("%s: %w", container, err)
+		}
+		table.Rows = append(table.Rows, []string{titles[container], fmt.Sprintf("%d MiB", usage.PeakMemory>>20), figure.Number(usage.CPU.Seconds()) + " s"})
+	}
+	return figure.Publish(table)
+}
+
+func measure(ctx context.Context, dir, container string) (usage rig.Usage, err error) {
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return usage, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 	// A child's peak RSS starts at its parent's, so the files are written by another process.
-	if out, err := exec.Command(os.Args[0], "-generate", dir, "-containers", container, "-rows", fmt.Sprint(*rows)).CombinedOutput(); err != nil {
-		return fmt.Errorf("%w: %s", err, out)
+	if _, _, err := rig.Output(rig.Command(ctx, os.Args[0], "-generate", dir, "-containers", container, "-rows", fmt.Sprint(*rows))); err != nil {
+		return usage, err
 	}
-	var size int64
-	for _, name := range []string{"tasks.", "samples."} {
-		info, err := os.Stat(filepath.Join(dir, name+container))
-		if err != nil {
-			return err
-		}
-		size += info.Size()
-	}
-	validate, start := exec.Command(*program, "validate", "--json", filepath.Join(dir, "job.yaml")), time.Now()
-	validate.Stderr = os.Stderr
-	out, err := validate.Output()
+	printed, usage, err := rig.Output(rig.Command(ctx, *rig.Program, "validate", "--json", filepath.Join(dir, "job.yaml")))
 	if err != nil {
-		return err
+		return usage, err
 	}
-	var report struct {
-		Rollouts int
-		Digest   string
+	var report struct{ Rollouts int }
+	if err := json.Unmarshal(printed, &report); err != nil || report.Rollouts != *rows {
+		return usage, fmt.Errorf("want %d rollouts, got %s", *rows, printed)
 	}
-	if err := json.Unmarshal(out, &report); err != nil || report.Rollouts != *rows {
-		return fmt.Errorf("want %d rollouts, got %s", *rows, out)
-	}
-	state := validate.ProcessState
-	fmt.Printf("%-11s %5d MiB %5d MiB %6.1fs %6.1fs  %.15s\n", container, size>>20, state.SysUsage().(*syscall.Rusage).Maxrss>>10,
-		time.Since(start).Seconds(), (state.UserTime() + state.SystemTime()).Seconds(), report.Digest)
-	return nil
+	return usage, nil
 }
 
 func writeJob(dir, container string) error {

@@ -49,6 +49,9 @@ type Series struct {
 	Samples []float64
 }
 
+// Add appends a sample.
+func (s *Series) Add(sample float64) { s.Samples = append(s.Samples, sample) }
+
 // Median is the middle sample, or the mean of the middle two.
 func (s Series) Median() float64 {
 	sorted := slices.Sorted(slices.Values(s.Samples))
