@@ -23,6 +23,7 @@ const (
 	// A row group is held in memory until it is complete.
 	maxGroupRows  = 1 << 16
 	maxGroupBytes = 32 << 20
+	rowsAtOnce    = 64
 )
 
 // longColumns get no statistics, which would copy whole values into the footer.
@@ -42,13 +43,15 @@ func NewPartWriter(w io.Writer, metadata map[string]string) *PartWriter {
 	return &PartWriter{newGroupWriter[row](w, metadata, longColumns)}
 }
 
-// Write adds a row. Bytes of text that are not UTF-8 become U+FFFD.
+// Write adds a row, which must not change until Close. Bytes of text that are not UTF-8 become U+FFFD.
 func (w *PartWriter) Write(result tasks.Result) error { return w.write(toRow(result)) }
 
 // groupWriter writes a file whose row groups are bounded in size.
 type groupWriter[Row any] struct {
 	file     *parquet.GenericWriter[Row]
 	buffered int
+	// pending has the rows that the file has yet to get. It takes many for little more than one.
+	pending []Row
 }
 
 func newGroupWriter[Row any](w io.Writer, metadata map[string]string, longColumns [][]string) *groupWriter[Row] {
@@ -71,18 +74,31 @@ func newGroupWriter[Row any](w io.Writer, metadata map[string]string, longColumn
 }
 
 func (w *groupWriter[Row]) write(r Row, size int) error {
-	if _, err := w.file.Write([]Row{r}); err != nil {
-		return err
+	w.pending = append(w.pending, r)
+	if w.buffered += size; w.buffered >= maxGroupBytes {
+		w.buffered = 0
+		return errors.Join(w.pass(), w.file.Flush())
 	}
-	if w.buffered += size; w.buffered < maxGroupBytes {
-		return nil
+	// A page ends only between calls, so large rows go one by one.
+	if len(w.pending) == rowsAtOnce || size > 16<<10 {
+		return w.pass()
 	}
-	w.buffered = 0
-	return w.file.Flush()
+	return nil
+}
+
+func (w *groupWriter[Row]) pass() error {
+	_, err := w.file.Write(w.pending)
+	w.pending = w.pending[:0]
+	return err
 }
 
 // Close finishes the file. It neither syncs nor closes the underlying writer.
-func (w *groupWriter[Row]) Close() error { return w.file.Close() }
+func (w *groupWriter[Row]) Close() error {
+	if err := w.pass(); err != nil {
+		return err
+	}
+	return w.file.Close()
+}
 
 // ReadPart yields the rows of a file in order. An error ends the sequence.
 func ReadPart(path string) iter.Seq2[tasks.Result, error] { return readPart(path, 16, (*row).result) }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
+	"slices"
 	"time"
 
 	"github.com/rollfarm/rollfarm/internal/bus"
@@ -30,7 +30,7 @@ type collector struct {
 	// What the next part will hold, by index, and the records that can go once it is out.
 	rows map[int64]tasks.Result
 	size int
-	seen map[uint64]bus.Record
+	seen bus.Spent
 	// through is the sequence of the last record.
 	through uint64
 	// due fires when the oldest of rows has waited long enough.
@@ -52,7 +52,7 @@ func newCollector(ctx context.Context, b *bus.Bus, results store.Store, job Job,
 	}
 	return &collector{
 		ledger: l, bus: b, results: results, span: job.span(first), onPart: func(map[int64]tasks.Result) {},
-		rows: map[int64]tasks.Result{}, seen: map[uint64]bus.Record{},
+		rows: map[int64]tasks.Result{},
 	}, nil
 }
 
@@ -80,15 +80,19 @@ func (c *collector) catchUp(ctx context.Context) error {
 }
 
 func (c *collector) add(ctx context.Context, record bus.Record) error {
-	if c.lacks(record.Index) {
-		row, size, err := c.bus.Load(ctx, record)
-		if err == nil {
-			c.keep(record.Index, row, size)
-		} else if !errors.Is(err, bus.ErrBadResult) { // a damaged record is a gap like any other
+	if slices.ContainsFunc(record.Indexes, c.lacks) {
+		rows, size, err := c.bus.Load(ctx, record)
+		if err != nil && !errors.Is(err, bus.ErrBadResult) { // a damaged record is a gap like any other
 			return err
 		}
+		for i := 0; err == nil && i < len(rows); i++ {
+			if c.lacks(record.Indexes[i]) {
+				c.keep(record.Indexes[i], rows[i], size/len(rows))
+			}
+		}
 	}
-	c.seen[record.Sequence], c.through = record.Stub(), record.Sequence
+	c.seen.Add(record)
+	c.through = record.Sequence
 	return c.cutIfFull(ctx)
 }
 
@@ -119,6 +123,6 @@ func (c *collector) cut(ctx context.Context) error {
 		c.nextPart++
 		c.rows, c.size, c.due = map[int64]tasks.Result{}, 0, nil
 	}
-	defer clear(c.seen)
-	return c.bus.Trim(ctx, c.span, maps.Values(c.seen))
+	defer func() { c.seen = bus.Spent{} }()
+	return c.bus.Trim(ctx, c.span, c.seen)
 }

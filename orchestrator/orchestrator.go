@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -93,9 +94,19 @@ type Server struct {
 	running sync.RWMutex
 }
 
+// nameBuild gives histories the program's version. Left to itself, the SDK would hash the whole executable at each start.
+var nameBuild = sync.OnceFunc(func() {
+	name := "rollfarm"
+	if build, ok := debug.ReadBuildInfo(); ok {
+		name += " " + build.Main.Version
+	}
+	worker.SetBinaryChecksum(name)
+})
+
 // Start begins to take Temporal's tasks.
 func Start(config Config) (*Server, error) {
 	config.Lease = cmp.Or(config.Lease, schedule.DefaultLease)
+	nameBuild()
 	ctx, cancel := context.WithCancel(context.Background())
 	s := &Server{config: config, cancel: cancel, metrics: newMetrics(config.Metrics)}
 	s.worker = worker.New(config.Temporal, taskQueue, worker.Options{

@@ -101,8 +101,11 @@ func (s *Stream) readTail(ctx context.Context, r bus.Range) (map[int64]uint64, e
 	t.Lock()
 	defer t.Unlock()
 	err := s.bus.Read(ctx, r, t.through, func(record bus.Record) error {
-		if t.through = record.Sequence; t.firsts[record.Index] == 0 {
-			t.firsts[record.Index] = record.Sequence
+		t.through = record.Sequence
+		for _, index := range record.Indexes {
+			if t.firsts[index] == 0 {
+				t.firsts[index] = record.Sequence
+			}
 		}
 		return nil
 	})
@@ -160,23 +163,16 @@ func (v *view) placesOf(ctx context.Context, first int64) (map[int64]place, erro
 
 // load passes on the rows at the places, which are by index, until visit fails.
 func (v *view) load(ctx context.Context, places map[int64]place, visit func(int64, tasks.Result) error) error {
-	job, parts := v.record.Job, map[string]int{}
+	parts, records := map[string]int{}, map[uint64][]int64{}
 	for index, p := range places {
 		if p.part != "" {
 			parts[p.part]++
-			continue
+		} else {
+			records[p.sequence] = append(records[p.sequence], index)
 		}
-		span := job.span(index - index%job.RangeSize)
-		row, err := v.stream.bus.LoadAt(ctx, span, p.sequence, index)
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, bus.ErrBadResult) {
-			v.stream.mu.Lock()
-			delete(v.stream.tails, span)
-			v.stream.mu.Unlock()
-			return errMoved
-		} else if err == nil {
-			err = visit(index, row)
-		}
-		if err != nil {
+	}
+	for sequence, indexes := range records {
+		if err := v.loadRecord(ctx, sequence, indexes, visit); err != nil {
 			return err
 		}
 	}
@@ -193,6 +189,28 @@ func (v *view) load(ctx context.Context, places map[int64]place, visit func(int6
 			return fmt.Errorf("%w: %v", errMoved, err)
 		} else if wanted != 0 {
 			return errMoved
+		}
+	}
+	return nil
+}
+
+func (v *view) loadRecord(ctx context.Context, sequence uint64, indexes []int64, visit func(int64, tasks.Result) error) error {
+	job := v.record.Job
+	span := job.span(indexes[0] - indexes[0]%job.RangeSize)
+	rows, err := v.stream.bus.LoadAt(ctx, span, sequence)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, bus.ErrBadResult) {
+		return err
+	}
+	for _, index := range indexes {
+		row, found := rows[index]
+		if !found {
+			v.stream.mu.Lock()
+			delete(v.stream.tails, span)
+			v.stream.mu.Unlock()
+			return errMoved
+		}
+		if err := visit(index, row); err != nil {
+			return err
 		}
 	}
 	return nil

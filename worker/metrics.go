@@ -17,34 +17,36 @@ var (
 
 type workerMetrics struct {
 	rollouts *prometheus.CounterVec
-	phases   *prometheus.HistogramVec
 	faults   prometheus.Counter
 	busy     prometheus.Gauge
+
+	queue, fork, agent, score prometheus.Observer
 }
 
 func newWorkerMetrics(registry prometheus.Registerer, slots int) *workerMetrics {
 	with := promauto.With(registry)
 	with.NewGauge(prometheus.GaugeOpts{Name: "rollfarm_slots", Help: "Rollouts that may run at once."}).Set(float64(slots))
+	phase := with.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "rollfarm_phase_seconds", Help: "Time that scored rollouts spent in each phase.",
+		Buckets: prometheus.ExponentialBuckets(0.001, 3, 15),
+	}, []string{"phase"}).WithLabelValues
 	return &workerMetrics{
 		rollouts: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "rollfarm_rollouts_total", Help: "Results committed to the log.",
 		}, []string{"status", "verdict"}),
-		phases: with.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "rollfarm_phase_seconds", Help: "Time that scored rollouts spent in each phase.",
-			Buckets: prometheus.ExponentialBuckets(0.001, 3, 15),
-		}, []string{"phase"}),
+		queue: phase("queue"), fork: phase("fork"), agent: phase("agent"), score: phase("score"),
 		faults: with.NewCounter(prometheus.CounterOpts{Name: "rollfarm_faults_total", Help: "Attempts that ended in a farm fault."}),
 		busy:   with.NewGauge(prometheus.GaugeOpts{Name: "rollfarm_slots_busy", Help: "Rollouts that are running."}),
 	}
 }
 
-func (m *workerMetrics) observe(row tasks.Result) {
+func (m *workerMetrics) observe(row *tasks.Result) {
 	m.rollouts.WithLabelValues(boundedLabel(row.Status, statusLabels), boundedLabel(row.Verdict, verdictLabels)).Inc()
 	if row.Status == tasks.StatusScored {
-		m.phases.WithLabelValues("queue").Observe(row.QueueMS / 1000)
-		m.phases.WithLabelValues("fork").Observe(row.ForkMS / 1000)
-		m.phases.WithLabelValues("agent").Observe(row.AgentMS / 1000)
-		m.phases.WithLabelValues("score").Observe(row.ScoreMS / 1000)
+		m.queue.Observe(row.QueueMS / 1000)
+		m.fork.Observe(row.ForkMS / 1000)
+		m.agent.Observe(row.AgentMS / 1000)
+		m.score.Observe(row.ScoreMS / 1000)
 	}
 }
 

@@ -53,6 +53,8 @@ type pooled struct {
 	// jobs are those that it is known to be right for.
 	jobs  map[image.Job]bool
 	users int
+	// early says that Warm made it, and that no rollout has asked for it yet.
+	early bool
 
 	built    chan struct{}
 	snapshot sandbox.Snapshot
@@ -84,10 +86,24 @@ func (p *SnapshotPool) Acquire(ctx context.Context, env tasks.Environment) (sand
 	return p.acquire(ctx, image.Job{}, 0, env)
 }
 
+// Warm begins to build what Acquire will be asked for, and does not wait.
+func (p *SnapshotPool) Warm(env tasks.Environment) {
+	key, env := keyOf(0, env)
+	entry, _, _ := p.enter(key, image.Job{}, env, nil)
+	p.mu.Lock()
+	entry.early = true
+	p.mu.Unlock()
+	p.release(entry)
+}
+
+func keyOf(runtime int, env tasks.Environment) (poolKey, tasks.Environment) {
+	env.Network, env.Isolation = tasks.Network{}, "" // no part of a snapshot
+	return poolKey{runtime, cache.Digest(env)}, env
+}
+
 // acquire takes over another job's snapshot where it can, but never its failure.
 func (p *SnapshotPool) acquire(ctx context.Context, job image.Job, runtime int, env tasks.Environment) (sandbox.Snapshot, func(), error) {
-	env.Network, env.Isolation = tasks.Network{}, "" // no part of a snapshot
-	key := poolKey{runtime, cache.Digest(env)}
+	key, env := keyOf(runtime, env)
 	for unsuited := []*pooled(nil); ctx.Err() == nil; {
 		entry, ours, warm := p.enter(key, job, env, unsuited)
 		select {
@@ -131,7 +147,8 @@ func (p *SnapshotPool) enter(key poolKey, job image.Job, env tasks.Environment, 
 	}
 	entry.users++
 	p.idle, p.failed = without(p.idle, entry), without(p.failed, entry)
-	return entry, entry.jobs[job], entry.ready()
+	warm, entry.early = entry.ready() && !entry.early, false
+	return entry, entry.jobs[job], warm
 }
 
 func (p *SnapshotPool) adopt(ctx context.Context, job image.Job, entry *pooled) bool {

@@ -49,7 +49,6 @@ type Worker struct {
 	OnFault func(error)
 
 	metrics *workerMetrics
-	slots   chan struct{}
 	running sync.WaitGroup
 	desk    desk
 }
@@ -59,13 +58,13 @@ func (w *Worker) Run(ctx context.Context) error {
 	if w.Offer.Slots < 1 {
 		return fmt.Errorf("a worker needs at least one slot, not %d", w.Offer.Slots)
 	}
-	w.metrics, w.slots = newWorkerMetrics(w.Metrics, w.Offer.Slots), make(chan struct{}, w.Offer.Slots)
-	w.desk.open()
+	w.metrics = newWorkerMetrics(w.Metrics, w.Offer.Slots)
 	linked, unlink := context.WithCancel(context.WithoutCancel(ctx))
 	defer unlink()
 	working, halt := context.WithCancel(linked)
 	defer halt()
-	if err := w.Link.Obey(linked, func(orders bus.Orders) { w.obey(working, orders) }); err != nil {
+	w.desk.open(working, w.Offer.Slots, func(first *claim) { w.running.Go(func() { w.fillSlot(first) }) })
+	if err := w.Link.Obey(linked, w.desk.follow); err != nil {
 		return err
 	}
 	finishCalls := func(context.Context) error { return nil }
@@ -99,20 +98,12 @@ func (w *Worker) Run(ctx context.Context) error {
 	return nil
 }
 
-func (w *Worker) obey(ctx context.Context, orders bus.Orders) {
-	w.desk.follow(ctx, orders, func(ctx context.Context, work bus.Work) {
-		received := time.Now()
-		w.running.Go(func() {
-			select {
-			case w.slots <- struct{}{}: // at once, unless a rollout that was stopped is still ending
-				committed, fault := w.handle(ctx, work, received)
-				<-w.slots
-				w.desk.finish(work, committed, fault)
-			case <-ctx.Done():
-				w.desk.finish(work, false, nil)
-			}
-		})
-	})
+// fillSlot runs one rollout after another, for as long as the desk has one waiting.
+func (w *Worker) fillSlot(c *claim) {
+	for c != nil {
+		committed, fault := w.handle(c.ctx, c.work, c.received)
+		c = w.desk.finish(c, committed, fault)
+	}
 }
 
 // handle returns neither a commit nor a fault if it was stopped.
@@ -121,9 +112,10 @@ func (w *Worker) handle(ctx context.Context, work bus.Work, received time.Time) 
 	defer w.metrics.busy.Dec()
 	waited := work.Waited + time.Since(received)
 	rollout, fault := w.Plans.Rollout(ctx, work.Plan, work.Job, work.Index)
-	subject := fmt.Sprintf("rollout %d of job %s", work.Index, work.Job)
+	subject := func() string { return fmt.Sprintf("rollout %d of job %s", work.Index, work.Job) }
 	if fault == nil {
-		rollout.Attempt, rollout.Generation, subject = work.Attempt, work.Generation, "task "+rollout.Task.ID
+		rollout.Attempt, rollout.Generation = work.Attempt, work.Generation
+		subject = func() string { return "task " + rollout.Task.ID }
 		fault = w.attempt(ctx, rollout, func(row tasks.Result) error {
 			row.Worker = w.Offer.Name
 			row.QueueMS += milliseconds(waited)
@@ -131,7 +123,7 @@ func (w *Worker) handle(ctx context.Context, work bus.Work, received time.Time) 
 				return err
 			}
 			committed = true
-			w.metrics.observe(row)
+			w.metrics.observe(&row)
 			return nil
 		})
 	}
@@ -140,13 +132,13 @@ func (w *Worker) handle(ctx context.Context, work bus.Work, received time.Time) 
 	}
 	if committed {
 		if fault != nil {
-			w.report(fmt.Errorf("clean up after %s: %w", subject, fault))
+			w.report(fmt.Errorf("clean up after %s: %w", subject(), fault))
 		}
 		return true, nil
 	}
 	fault = cmp.Or(fault, errors.New("the runner gave no result"))
 	w.metrics.faults.Inc()
-	w.report(fmt.Errorf("%s, attempt %d: %w", subject, work.Attempt, fault))
+	w.report(fmt.Errorf("%s, attempt %d: %w", subject(), work.Attempt, fault))
 	if reason := fault.Error(); len(reason) > maxReason {
 		fault = errors.New(strings.ToValidUTF8(reason[:maxReason], "") + "...")
 	}

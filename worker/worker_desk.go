@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"maps"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -23,8 +24,10 @@ type desk struct {
 	// news wakes the reporter.
 	news chan struct{}
 
-	mu       sync.Mutex
-	held     map[bus.Ref]context.CancelFunc
+	mu sync.Mutex
+	// held has the rollouts that run, and those of the backlog.
+	held map[bus.Ref]*claim
+	backlog
 	unsent   bus.Report
 	warm     []string
 	interval time.Duration
@@ -35,18 +38,20 @@ type desk struct {
 	holders                sync.WaitGroup
 }
 
-func (d *desk) open() {
+// open takes fill, which is to start a goroutine that runs a claim, and then each that finish gives it.
+func (d *desk) open(ctx context.Context, slots int, fill func(*claim)) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.news, d.held, d.interval = make(chan struct{}, 1), map[bus.Ref]context.CancelFunc{}, firstInterval
+	d.news, d.held, d.interval = make(chan struct{}, 1), map[bus.Ref]*claim{}, firstInterval
+	d.backlog = backlog{ctx: ctx, slots: slots, fill: fill}
 }
 
-// change edits the account, and has it reported.
+// change edits the account, and has it reported. Finished rollouts can wait while the backlog is ample.
 func (d *desk) change(edit func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	edit()
-	if u := &d.unsent; d.beatNow || d.reserved < d.reservedThen || len(u.Done)+len(u.Returned)+len(u.Faults) > 0 {
+	if u := &d.unsent; d.beatNow || d.reserved < d.reservedThen || len(u.Returned)+len(u.Faults) > 0 || len(u.Done) > 0 && !d.ample() {
 		select {
 		case d.news <- struct{}{}:
 		default:
@@ -54,15 +59,18 @@ func (d *desk) change(edit func()) {
 	}
 }
 
-// follow calls start for each new rollout, with a context that a later order may end. It never does after drain.
-func (d *desk) follow(ctx context.Context, orders bus.Orders, start func(context.Context, bus.Work)) {
+// follow starts new rollouts as slots allow, and never after drain.
+func (d *desk) follow(orders bus.Orders) {
+	now := time.Now()
 	d.change(func() {
 		if orders.Interval > 0 {
 			d.interval, d.beatNow = orders.Interval, true
 		}
 		for _, ref := range orders.Stop {
-			if stop := d.held[ref]; stop != nil {
-				stop()
+			if c := d.held[ref]; c != nil && c.stop != nil {
+				c.stop()
+			} else if c != nil {
+				d.handBack(func(other *claim) bool { return other == c })
 			}
 		}
 		for _, work := range orders.Start {
@@ -72,21 +80,27 @@ func (d *desk) follow(ctx context.Context, orders bus.Orders, start func(context
 				d.unsent.Returned = append(d.unsent.Returned, work.Ref)
 				continue
 			}
-			running, stop := context.WithCancel(ctx)
-			d.held[work.Ref] = stop
-			start(running, work)
+			c := &claim{work: work, received: now}
+			d.held[work.Ref] = c
+			d.enqueue(c, now)
 		}
+		d.watchBacklog()
 	})
 }
 
-func (d *desk) drain() { d.change(func() { d.draining, d.beatNow = true, true }) }
+func (d *desk) drain() {
+	d.change(func() {
+		d.draining, d.beatNow = true, true
+		d.handBack(func(*claim) bool { return true })
+	})
+}
 
 // Reserve takes a slot away from jobs until release is called. It never waits, and fails once the worker drains.
 func (w *Worker) Reserve() (release func(), ok bool) {
 	d := &w.desk
 	d.change(func() {
 		if ok = !d.draining; ok {
-			d.reserved++
+			d.reserved, d.ahead = d.reserved+1, 0
 			d.holders.Add(1)
 		}
 	})
@@ -108,9 +122,13 @@ func (d *desk) awaitReserved(ctx context.Context) {
 	<-ctx.Done()
 }
 
-func (d *desk) finish(work bus.Work, committed bool, fault error) {
+// finish returns the slot's next rollout, or nil if it is now free.
+func (d *desk) finish(c *claim, committed bool, fault error) (next *claim) {
+	work, now := c.work, time.Now()
 	d.change(func() {
-		d.held[work.Ref]()
+		c.stop()
+		d.learn(now.Sub(c.started), committed && d.reserved == 0)
+		next = d.dequeue(now)
 		delete(d.held, work.Ref)
 		switch {
 		case committed:
@@ -125,6 +143,7 @@ func (d *desk) finish(work bus.Work, committed bool, fault error) {
 			d.unsent.Returned = append(d.unsent.Returned, work.Ref)
 		}
 	})
+	return next
 }
 
 // nextReport takes all that is unsent.
@@ -136,8 +155,9 @@ func (w *Worker) nextReport(beat bool) bus.Report {
 	d.unsent, d.reservedThen = bus.Report{}, d.reserved
 	r.Room = max(1, w.Offer.Slots-d.reserved) // so that jobs never stand quite still
 	if waiting := w.Admission.waiting(); waiting > 0 {
-		r.Room = min(r.Room, max(1, len(d.held)-waiting+1))
+		r.Room, d.ahead = min(r.Room, max(1, d.running-waiting+1)), 0
 	}
+	r.Ahead = d.ahead
 	if beat || d.beatNow {
 		d.beatNow = false
 		r.Beat = &bus.Beat{Offer: w.Offer, Holding: slices.Collect(maps.Keys(d.held)), Warm: slices.Clone(d.warm), Draining: d.draining}
@@ -153,6 +173,7 @@ func (w *Worker) keepReporting(ctx context.Context) {
 		beat := false
 		select {
 		case <-w.desk.news:
+			runtime.Gosched() // those that one commit woke together can then share a report
 		case <-beats.C:
 			beat = true
 		case <-ctx.Done():

@@ -41,6 +41,7 @@ type queue struct {
 	t       *testing.T
 	bus     *bus.Bus
 	records <-chan bus.Record
+	unread  []tasks.Result
 	// errors gets the reason of each rollout whose attempts run out.
 	errors chan string
 	plans  onePlan
@@ -90,15 +91,19 @@ func (q *queue) start(name string, slots int, run runnerFunc) (stop func()) {
 
 func (q *queue) next() tasks.Result {
 	q.t.Helper()
-	select {
-	case record := <-q.records:
-		row, _, err := q.bus.Load(q.t.Context(), record)
-		q.must(err)
-		return row
-	case <-time.After(time.Minute):
-		q.t.Fatal("no result came")
-		return tasks.Result{}
+	if len(q.unread) == 0 {
+		select {
+		case record := <-q.records:
+			rows, _, err := q.bus.Load(q.t.Context(), record)
+			q.must(err)
+			q.unread = rows
+		case <-time.After(time.Minute):
+			q.t.Fatal("no result came")
+		}
 	}
+	row := q.unread[0]
+	q.unread = q.unread[1:]
+	return row
 }
 
 func commitReward(r tasks.Rollout, reward float64, commit commitFunc) error {

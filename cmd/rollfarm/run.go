@@ -194,13 +194,19 @@ func (r *runCommand) finish(ctx context.Context, dir home.Dir, compiled datasets
 	if r.concurrency > 0 {
 		host.concurrency = compiled.Manifest.Agent.Concurrency(r.concurrency)
 	}
+	plans := plan.NewReader(dir.Blobs())
 	farm := &localFarm{
 		job: out.job, results: out.results(), dir: out.serversDir(), display: display, metrics: metrics.registry,
-		runner: host.runner, plans: plan.NewReader(dir.Blobs()),
+		runner: host.runner, plans: plans,
 		slots: int(max(1, min(int64(host.concurrency), out.job.Rollouts))),
 	}
 	if r.again != nil {
 		farm.runner, farm.plans = r.again.Runner(host.runner), r.again
+	} else if pool, ok := host.snapshots.(*worker.SnapshotPool); ok && out.published.Rows == 0 {
+		// The only snapshot is built while the servers start. Should the plan be unreadable, the worker will say so.
+		if all, _ := plans.Environments(ctx, out.job.Plan); len(all) == 1 {
+			pool.Warm(all[0])
+		}
 	}
 	err = farm.run(ctx)
 	if saveErr := metrics.save(filepath.Join(out.path, metricsFile)); saveErr != nil && err == nil {

@@ -55,7 +55,7 @@ type Config struct {
 
 // Bus is safe for concurrent use.
 type Bus struct {
-	committer
+	*committer
 	conn                 *nats.Conn
 	work, results, state jetstream.Stream
 }

@@ -51,6 +51,8 @@ type Ref struct {
 type Report struct {
 	// Room is how many rollouts it can have at once just now, those that it has included.
 	Room int `json:"room"`
+	// Ahead is how many more it would keep waiting, as its rollouts end so quickly.
+	Ahead int `json:"ahead,omitempty"`
 	// Done have their results in the log. Returned were not run to their end, through no fault.
 	Done     []Ref   `json:"done,omitempty"`
 	Returned []Ref   `json:"returned,omitempty"`
@@ -108,7 +110,7 @@ func Inbox(worker string) string { return toPrefix + worker + ".inbox" }
 
 // Link is a worker's end of the bus. It is safe for concurrent use.
 type Link struct {
-	committer
+	*committer
 	conn *nats.Conn
 	id   string
 }

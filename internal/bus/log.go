@@ -2,11 +2,10 @@ package bus
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
-	"iter"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -25,74 +24,50 @@ const (
 	chunksHeader = "Rollfarm-Chunks"
 )
 
-// Record is one entry of the results log. A rollout may have several; the one
-// with the lowest Sequence counts.
+// Record is one entry of the results log, with the results of one or more rollouts.
+// A rollout may have several; its first in the record with the lowest Sequence counts.
 type Record struct {
 	Sequence uint64
-	// Index is the rollout's, or -1 if the record is damaged.
-	Index int64
+	// Indexes are the rollouts', and none if the record is damaged.
+	Indexes []int64
 
 	chunks string // the subject that holds all but the tail of a large result
 	tail   []byte
 }
 
 func newRecord(r Range, msg *jetstream.RawStreamMsg) Record {
-	index, err := strconv.ParseInt(msg.Header.Get(indexHeader), 10, 64)
-	if err != nil {
-		index = -1
+	record := Record{Sequence: msg.Sequence, tail: msg.Data}
+	for word := range strings.FieldsSeq(msg.Header.Get(indexHeader)) {
+		index, err := strconv.ParseInt(word, 10, 64)
+		if err != nil {
+			record.Indexes = nil
+			break
+		}
+		record.Indexes = append(record.Indexes, index)
 	}
-	record := Record{Sequence: msg.Sequence, Index: index, tail: msg.Data}
 	if id := msg.Header.Get(chunksHeader); id != "" {
 		record.chunks = chunkPrefix + r.key() + "." + id
 	}
 	return record
 }
 
-// Stub returns what Trim needs of a record, which is little.
-func (r Record) Stub() Record {
-	r.tail = nil
-	return r
+// Spent is what Trim needs of some records, which is little. The zero value has none.
+type Spent struct {
+	last   uint64
+	chunks []string
 }
 
-// committer adds to the results log, which is all that a worker may do with JetStream.
-type committer struct{ js jetstream.JetStream }
-
-func newCommitter(conn *nats.Conn) (committer, error) {
-	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(callTimeout))
-	return committer{js}, err
+// Add takes in a record.
+func (s *Spent) Add(record Record) {
+	if s.last = max(s.last, record.Sequence); record.chunks != "" && !slices.Contains(s.chunks, record.chunks) {
+		s.chunks = append(s.chunks, record.chunks)
+	}
 }
 
-// Commit returns once the result of the range's rollout at index is in the log. A large
-// result goes in chunks, with its record last, so that no reader meets half of one.
-func (c committer) Commit(ctx context.Context, r Range, index int64, result tasks.Result) error {
-	data, err := encode(result)
-	if err != nil {
-		return err
-	}
-	msg := nats.NewMsg(resultPrefix + r.key())
-	msg.Header.Set(indexHeader, strconv.FormatInt(index, 10))
-	if len(data) > chunkSize {
-		id := rand.Text()
-		msg.Header.Set(chunksHeader, id)
-		for ; len(data) > chunkSize && err == nil; data = data[chunkSize:] {
-			// The id keeps a chunk that is sent twice from being stored twice.
-			_, err = c.js.Publish(bounded(ctx), chunkPrefix+r.key()+"."+id, data[:chunkSize], jetstream.WithMsgID(id+strconv.Itoa(len(data))))
-		}
-	}
-	if err == nil {
-		msg.Data = data
-		_, err = c.js.PublishMsg(bounded(ctx), msg)
-	}
-	if err != nil {
-		return fmt.Errorf("add to the results log: %w", err)
-	}
-	return nil
-}
-
-// Load returns the record's result, and roughly the bytes that it takes up.
-func (b *Bus) Load(ctx context.Context, record Record) (tasks.Result, int, error) {
+// Load returns a result for each of the record's Indexes, and roughly the bytes that they take up.
+func (b *Bus) Load(ctx context.Context, record Record) ([]tasks.Result, int, error) {
 	if record.chunks == "" {
-		return decode(record.tail)
+		return unpackRows(record.tail, len(record.Indexes))
 	}
 	var data []byte
 	err := each(ctx, b.results, record.chunks, 0, func(msg *jetstream.RawStreamMsg) error {
@@ -100,22 +75,30 @@ func (b *Bus) Load(ctx context.Context, record Record) (tasks.Result, int, error
 		return nil
 	})
 	if err != nil {
-		return tasks.Result{}, 0, err
+		return nil, 0, err
 	}
-	return decode(append(data, record.tail...))
+	return unpackRows(append(data, record.tail...), len(record.Indexes))
 }
 
-// LoadAt returns the result of a rollout's record. If that has been trimmed, the error wraps fs.ErrNotExist.
-func (b *Bus) LoadAt(ctx context.Context, r Range, sequence uint64, index int64) (tasks.Result, error) {
+// LoadAt returns the results of a range's record, by index. If that has been trimmed, the error wraps fs.ErrNotExist.
+func (b *Bus) LoadAt(ctx context.Context, r Range, sequence uint64) (map[int64]tasks.Result, error) {
 	msg, err := b.results.GetMsg(bounded(ctx), sequence)
-	if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && (msg.Subject != resultPrefix+r.key() || newRecord(r, msg).Index != index) {
+	if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && msg.Subject != resultPrefix+r.key() {
 		err = fs.ErrNotExist
 	}
 	if err != nil {
-		return tasks.Result{}, fmt.Errorf("read the results log: %w", err)
+		return nil, fmt.Errorf("read the results log: %w", err)
 	}
-	result, _, err := b.Load(ctx, newRecord(r, msg))
-	return result, err
+	record := newRecord(r, msg)
+	rows, _, err := b.Load(ctx, record)
+	if err != nil {
+		return nil, err
+	}
+	byIndex := map[int64]tasks.Result{}
+	for i, index := range slices.Backward(record.Indexes) { // so that the first wins
+		byIndex[index] = rows[i]
+	}
+	return byIndex, nil
 }
 
 // Notice signals when a result of the job is on its way into the log, until ctx ends. It may miss some.
@@ -171,22 +154,16 @@ func (b *Bus) ranges(ctx context.Context, stream, prefix, job string) ([]Range, 
 }
 
 // Trim drops records, and all of the range's records before them.
-func (b *Bus) Trim(ctx context.Context, r Range, records iter.Seq[Record]) error {
-	var last uint64
-	var errs []error
-	for record := range records {
-		last = max(last, record.Sequence)
-	}
-	if last == 0 {
+func (b *Bus) Trim(ctx context.Context, r Range, records Spent) error {
+	if records.last == 0 {
 		return nil
 	}
-	if err := purge(ctx, b.results, resultPrefix+r.key(), jetstream.WithPurgeSequence(last+1)); err != nil {
+	if err := purge(ctx, b.results, resultPrefix+r.key(), jetstream.WithPurgeSequence(records.last+1)); err != nil {
 		return err
 	}
-	for record := range records {
-		if record.chunks != "" {
-			errs = append(errs, purge(ctx, b.results, record.chunks))
-		}
+	var errs []error
+	for _, subject := range records.chunks {
+		errs = append(errs, purge(ctx, b.results, subject))
 	}
 	return errors.Join(errs...)
 }

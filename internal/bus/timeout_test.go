@@ -60,7 +60,7 @@ func TestALostCallEndsLongBeforeAFarDeadline(t *testing.T) {
 		"Commit": func() error { return b.Commit(ctx, r, 0, tasks.Result{}) },
 		"Read":   func() error { return b.Read(ctx, r, 0, func(Record) error { return nil }) },
 		"Follow": func() error { _, err := b.Follow(ctx, r, 0); return err },
-		"LoadAt": func() error { _, err := b.LoadAt(ctx, r, 1, 0); return err },
+		"LoadAt": func() error { _, err := b.LoadAt(ctx, r, 1); return err },
 		"Logged": func() error { _, err := b.Logged(ctx, "job"); return err },
 		"Get":    func() error { _, _, err := table.Get(ctx, "key"); return err },
 		"Swap":   func() error { _, err := table.Swap(ctx, "key", 1, 0); return err },

@@ -2,7 +2,11 @@
 // digest and an index name any one of them.
 package plan
 
-import "github.com/rollfarm/rollfarm/tasks"
+import (
+	"sync/atomic"
+
+	"github.com/rollfarm/rollfarm/tasks"
+)
 
 // version is that of the manifest and of every blob that it names.
 const version = 1
@@ -34,6 +38,9 @@ type Chunk struct {
 type chunkBody struct {
 	Tasks []tasks.Task `json:"tasks"`
 	Rows  []row        `json:"rows"`
+
+	// seeds has each task's latest graderSeed, which costs a pass over all of its tests.
+	seeds []atomic.Pointer[seedPair]
 }
 
 // row is a Span as stored: Task is a position in the chunk, First a rollout's index.

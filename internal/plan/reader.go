@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"sort"
+	"strconv"
+	"sync/atomic"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
 	"github.com/rollfarm/rollfarm/tasks"
@@ -19,11 +21,12 @@ type Reader struct {
 	source    blob.Source
 	manifests cache[*Manifest]
 	chunks    cache[*chunkBody]
+	onlyKeys  cache[string]
 }
 
 // NewReader returns a Reader of the plans in source.
 func NewReader(source blob.Source) *Reader {
-	return &Reader{source: source, manifests: cache[*Manifest]{size: 32}, chunks: cache[*chunkBody]{size: 16}}
+	return &Reader{source: source, manifests: cache[*Manifest]{size: 32}, chunks: cache[*chunkBody]{size: 16}, onlyKeys: cache[string]{size: 32}}
 }
 
 // Manifest returns the root of a plan.
@@ -78,11 +81,11 @@ func (r *Reader) Rollout(ctx context.Context, digest, jobID string, index int64)
 	}
 	sample := row.Sample + index - row.First
 	rollout := tasks.Rollout{
-		JobID: jobID, Index: index, ID: fmt.Sprintf("%s-%d", jobID, index),
+		JobID: jobID, Index: index, ID: jobID + "-" + strconv.FormatInt(index, 10),
 		Sample: sample, Seed: rolloutSeed(m.Seed, task.ID, sample),
 		Task: &task, Agent: &m.Agent, Completion: row.Completion,
 	}
-	rollout.GraderSeed, err = graderSeed(m.Seed, &task)
+	rollout.GraderSeed, err = chunk.graderSeed(m.Seed, row.Task)
 	return rollout, err
 }
 
@@ -138,6 +141,12 @@ func (r *Reader) EachEnvironment(ctx context.Context, digest string, first, coun
 	if err != nil {
 		return err
 	}
+	if only, err := r.onlyEnvironment(ctx, m); err != nil {
+		return err
+	} else if only != "" && first < m.Rollouts && count > 0 {
+		visit(first, only)
+		return nil
+	}
 	last := ""
 	for i, c := range m.Chunks {
 		if c.First >= first+count || i+1 < len(m.Chunks) && m.Chunks[i+1].First <= first {
@@ -153,23 +162,42 @@ func (r *Reader) EachEnvironment(ctx context.Context, digest string, first, coun
 				continue
 			}
 			task = row.Task
-			environment, err := json.Marshal(chunk.Tasks[task].Environment)
+			key, err := environmentKey(chunk.Tasks[task].Environment)
 			if err != nil {
 				return err
 			}
-			if sum := sha256.Sum256(environment); string(sum[:]) != last {
-				last = string(sum[:])
-				visit(max(first, row.First), hex.EncodeToString(sum[:8]))
+			if key != last {
+				last = key
+				visit(max(first, row.First), key)
 			}
 		}
 	}
 	return nil
 }
 
+// onlyEnvironment returns the key of a plan's environment, or "" if it has several. Most have one, which spares reading their chunks.
+func (r *Reader) onlyEnvironment(ctx context.Context, m *Manifest) (string, error) {
+	return r.onlyKeys.get(ctx, m.Environments, func() (string, error) {
+		var all []tasks.Environment
+		if err := r.load(ctx, m.Environments, &all); err != nil || len(all) != 1 {
+			return "", err
+		}
+		return environmentKey(all[0])
+	})
+}
+
+func environmentKey(environment tasks.Environment) (string, error) {
+	text, err := json.Marshal(environment)
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:8]), err
+}
+
 func (r *Reader) chunk(ctx context.Context, c Chunk) (*chunkBody, error) {
 	return r.chunks.get(ctx, c.Blob, func() (*chunkBody, error) {
 		body := new(chunkBody)
-		return body, r.load(ctx, c.Blob, body)
+		err := r.load(ctx, c.Blob, body)
+		body.seeds = make([]atomic.Pointer[seedPair], len(body.Tasks))
+		return body, err
 	})
 }
 

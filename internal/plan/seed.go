@@ -38,3 +38,17 @@ func graderSeed(jobSeed int64, task *tasks.Task) (int64, error) {
 	key := sha256.Sum256(fmt.Appendf(nil, "grader\x00%d\x00%s\x00%s", jobSeed, task.ID, score))
 	return int64(binary.BigEndian.Uint32(key[:]) & seedMask), nil
 }
+
+// seedPair has the job's seed too, since plans that differ in it share their chunks.
+type seedPair struct{ job, grader int64 }
+
+func (c *chunkBody) graderSeed(jobSeed int64, task int) (int64, error) {
+	if known := c.seeds[task].Load(); known != nil && known.job == jobSeed {
+		return known.grader, nil
+	}
+	seed, err := graderSeed(jobSeed, &c.Tasks[task])
+	if err == nil {
+		c.seeds[task].Store(&seedPair{jobSeed, seed})
+	}
+	return seed, err
+}

@@ -78,8 +78,8 @@ func TestAWorkerTakesOrdersReportsAndCommits(t *testing.T) {
 		records := 0
 		must(f.T, f.bus.Read(f.Context(), r, 0, func(record bus.Record) error {
 			got, _, err := f.bus.Load(f.Context(), record)
-			if records++; got.Stdout != want.Stdout || record.Index != 3 {
-				f.Errorf("rollout %d has %d bytes", record.Index, len(got.Stdout))
+			if records++; len(got) != 1 || got[0].Stdout != want.Stdout || record.Indexes[0] != 3 {
+				f.Errorf("rollouts %v have %d rows, and not the one that was sent", record.Indexes, len(got))
 			}
 			return err
 		}))

@@ -30,6 +30,8 @@ type board struct {
 	// hungry holds the hosts that have room.
 	hungry map[*host]struct{}
 	served uint64
+	// capped says that a job is at its limit, where a lease that waits in a backlog would cost it a slot.
+	capped bool
 }
 
 // share is how much of the farm a job or an owner has.
@@ -107,7 +109,7 @@ func (b *board) report(id string, r bus.Report) {
 		}
 		h = b.join(id, r.Beat.Offer)
 	}
-	h.heard, h.room = b.now, r.Room
+	h.heard, h.room, h.ahead = b.now, r.Room, max(0, r.Ahead)
 	for _, ref := range r.Done {
 		b.release(h, ref)
 		b.succeeded(h, ref)
@@ -206,11 +208,16 @@ func (b *board) excuse() {
 
 // expire does what time alone calls for.
 func (b *board) expire() {
+	wasCapped := b.capped
+	b.capped = false
+	for _, j := range b.jobs {
+		b.capped = b.capped || j.waiting > 0 && j.capped()
+	}
 	for _, h := range b.hosts {
 		if b.now.Sub(h.heard) > b.lease {
 			b.log.Warn("worker went silent; its rollouts will run elsewhere", "worker", h.offer.Name, "rollouts", len(h.leases))
 			b.drop(h, b.lost)
-		} else if h.aside() {
+		} else if h.aside() || b.capped != wasCapped {
 			b.weigh(h)
 		}
 	}

@@ -15,6 +15,7 @@ type host struct {
 	id       string
 	offer    bus.Offer
 	room     int
+	ahead    int
 	warm     []string
 	draining bool
 	joined   time.Time
@@ -31,6 +32,9 @@ type lease struct {
 }
 
 func (h *host) able(j *job) bool { return !h.draining && h.offer.Suits(j.terms) }
+
+// running leaves out the rollouts that wait on the host for a slot.
+func (h *host) running() int { return min(len(h.leases), h.offer.Slots) }
 
 // use notes that the host is about to hold an environment's snapshot.
 func (h *host) use(environment string) {
@@ -79,7 +83,7 @@ func (b *board) countAble(j *job) {
 
 // weigh settles whether a host is hungry, and reports it.
 func (b *board) weigh(h *host) bool {
-	hungry := !h.draining && len(h.leases) < h.room
+	hungry := !h.draining && (len(h.leases) < h.room || !b.capped && len(h.leases) < h.room+h.ahead)
 	if h.aside() { // one rollout now and then shows whether it has been mended
 		hungry = hungry && len(h.leases) == 0 && !b.now.Before(h.probeAt)
 	}

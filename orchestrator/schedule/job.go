@@ -254,8 +254,11 @@ func (j *job) next(warm []string, warmOnly bool) (int64, bool) {
 
 // open reports whether the job may have one more slot.
 func (j *job) open() bool {
-	return j.waiting > 0 && j.able > 0 && len(j.stalls) == 0 && (j.covered == j.extent || j.patience.IsZero()) && j.adopting.IsZero() &&
-		!reached(j.running, j.terms.Concurrency) && !reached(j.owner.running, j.terms.Quota)
+	return j.waiting > 0 && j.able > 0 && len(j.stalls) == 0 && (j.covered == j.extent || j.patience.IsZero()) && j.adopting.IsZero() && !j.capped()
+}
+
+func (j *job) capped() bool {
+	return reached(j.running, j.terms.Concurrency) || reached(j.owner.running, j.terms.Quota)
 }
 
 func reached(running, limit int) bool { return limit > 0 && running >= limit }

@@ -23,7 +23,7 @@ func NewMetrics(registry prometheus.Registerer) *Metrics {
 		leading: gauge("rollfarm_scheduler_leading", "1 on the server whose scheduler hands out the work."),
 		depth:   gauge("rollfarm_queue_depth", "Rollouts of open ranges that wait for a slot."),
 		slots:   gauge("rollfarm_fleet_slots", "Slots of the workers that are ready."),
-		running: gauge("rollfarm_fleet_slots_busy", "Rollouts on lease to a worker."),
+		running: gauge("rollfarm_fleet_slots_busy", "Slots that have a rollout."),
 		workers: with.NewGaugeVec(prometheus.GaugeOpts{Name: "rollfarm_workers", Help: "Workers that have joined."}, []string{"state"}),
 		jobs:    with.NewGaugeVec(prometheus.GaugeOpts{Name: "rollfarm_jobs", Help: "Unfinished jobs."}, []string{"state"}),
 		retries: with.NewCounterVec(prometheus.CounterOpts{
@@ -44,7 +44,7 @@ func (m *Metrics) observe(b *board) {
 			if workers[h.state()]++; h.state() == WorkerReady {
 				slots += h.offer.Slots
 			}
-			running += len(h.leases)
+			running += h.running()
 		}
 		for _, j := range b.jobs {
 			switch depth += j.waiting; {

@@ -85,7 +85,9 @@ func (s *Scheduler) takeOver() error {
 	for _, d := range demands {
 		if s.board.demand(d); len(d.Missing) > 0 && err == nil {
 			err = b.Read(ctx, d.Range, d.Through, func(record bus.Record) error {
-				s.board.logged(bus.Ref{Job: d.Job, Generation: d.Generation, Index: record.Index})
+				for _, index := range record.Indexes {
+					s.board.logged(bus.Ref{Job: d.Job, Generation: d.Generation, Index: index})
+				}
 				return nil
 			})
 		}

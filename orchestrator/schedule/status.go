@@ -127,7 +127,7 @@ func (h *host) state() string {
 func (b *board) workers() []WorkerStatus {
 	all := make([]WorkerStatus, 0, len(b.hosts))
 	for _, h := range b.hosts {
-		all = append(all, WorkerStatus{ID: h.id, Offer: h.offer, State: h.state(), Running: len(h.leases), Joined: h.joined.UTC(), LastFault: h.lastFault})
+		all = append(all, WorkerStatus{ID: h.id, Offer: h.offer, State: h.state(), Running: h.running(), Joined: h.joined.UTC(), LastFault: h.lastFault})
 	}
 	slices.SortFunc(all, func(x, y WorkerStatus) int { return cmp.Or(cmp.Compare(x.Name, y.Name), cmp.Compare(x.ID, y.ID)) })
 	return all
