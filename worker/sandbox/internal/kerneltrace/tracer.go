@@ -121,7 +121,9 @@ func (t *Tracer) listen(ring *ebpf.Map) (err error) {
 		_ = raw.Read(func(uintptr) bool {
 			t.mu.Lock()
 			defer t.mu.Unlock()
-			t.drain()
+			if !t.closed && t.ring.AvailableBytes() >= wakeAt {
+				t.drain()
+			}
 			return t.closed
 		})
 	}()

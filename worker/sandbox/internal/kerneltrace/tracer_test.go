@@ -9,7 +9,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
+	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/rollfarm/rollfarm/internal/process"
@@ -19,6 +21,15 @@ func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+func eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("gave up waiting until " + what)
+		}
 	}
 }
 
@@ -51,9 +62,7 @@ func newGroup(t testing.TB) group {
 		must(t, err)
 		t.Cleanup(func() {
 			must(t, os.WriteFile(filepath.Join(path, "cgroup.kill"), []byte("1"), 0))
-			for errors.Is(unix.Rmdir(path), unix.EBUSY) {
-				_, _ = unix.Poll(nil, 1)
-			}
+			eventually(t, "the cgroup is empty", func() bool { return unix.Rmdir(path) == nil })
 			must(t, dir.Close())
 		})
 		var stat unix.Stat_t
@@ -113,11 +122,11 @@ func TestOnlyTheCgroupIsSeen(t *testing.T) {
 	if unread := tracer.ring.AvailableBytes(); unread != 0 {
 		t.Errorf("other processes put %d bytes in the ring", unread)
 	}
-	must(t, g.shell(`/bin/true a; (exit 3); sh -c 'kill -9 $$'; mkfifo f; (echo > f; read x < f) & read x < f; exec 3<> /dev/null; exec true`).Run())
+	must(t, g.shell(`/bin/true a; (exit 3); sh -c 'kill -9 $$'; mkfifo f g; (echo > f; read x < g) & read x < f; exec true`).Run())
 	if tracer.ring.AvailableBytes() == 0 {
 		t.Error("a few events woke the reader")
 	}
-	expect(t, finish(), "1<0 sh -c /bin/t\n2<1 /bin/true a = 0\n3<1 sh -c /bin/t = 3\n4<1 sh -c kill - = 137\n5<1 mkfifo f = 0\n6<1 sh -c /bin/t left\n7<1 true = 0\nfalse")
+	expect(t, finish(), "1<0 sh -c /bin/t\n2<1 /bin/true a = 0\n3<1 sh -c /bin/t = 3\n4<1 sh -c kill - = 137\n5<1 mkfifo f g = 0\n6<1 sh -c /bin/t left\n7<1 true = 0\nfalse")
 }
 
 func TestFirstChild(t *testing.T) {
@@ -181,6 +190,39 @@ func TestAFloodCostsOnlyItsOwnTrace(t *testing.T) {
 	expect(t, finish(), "1<0 sh -c /bin/t = 0\n2<1 /bin/true = 0\nfalse")
 	for _, f := range floods {
 		expect(t, f.Report(), "1<0  = 0\ntrue")
+	}
+}
+
+func TestManyEventsWakeTheReader(t *testing.T) {
+	tracer := open(t)
+	g, _ := start(t, tracer)
+	must(t, g.shell(fmt.Sprintf(`a=$(seq 1000); for i in $(seq %d); do /bin/true "$a"; done; exit 0`, 2*wakeAt/3800)).Run())
+	eventually(t, "the ring is read", func() bool { return tracer.ring.AvailableBytes() < wakeAt })
+}
+
+func TestAKilledWorkerLeavesNoProgram(t *testing.T) {
+	tracer := open(t)
+	if os.Getenv("KERNELTRACE_TEST_DIE") != "" {
+		for _, program := range tracer.programs {
+			info, err := program.Info()
+			must(t, err)
+			id, _ := info.ID()
+			fmt.Println(id)
+		}
+		must(t, unix.Kill(os.Getpid(), unix.SIGKILL))
+	}
+	worker := exec.Command(os.Args[0], "-test.run", t.Name())
+	worker.Env = append(os.Environ(), "KERNELTRACE_TEST_DIE=1")
+	output, _ := worker.Output()
+	var ids [3]ebpf.ProgramID
+	_, err := fmt.Sscan(string(output), &ids[0], &ids[1], &ids[2])
+	must(t, err)
+	for _, id := range ids {
+		eventually(t, "the program is gone", func() bool {
+			program, err := ebpf.NewProgramFromID(id)
+			_ = program.Close()
+			return errors.Is(err, os.ErrNotExist)
+		})
 	}
 }
 
