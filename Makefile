@@ -75,10 +75,13 @@ bench: host build
 	go run ./bench/fleet -write
 	go run ./bench/score -write
 	go run ./bench/trace -write
+	go run ./bench/trace -write -runtime gvisor
+	go run ./bench/trace -write -runtime qemu
 	go run ./bench/read -write
 
 bench-density: host build
 	go run ./bench/density -write
+	go run ./bench/density -write -runtime firecracker
 
 host:
 	deploy/install-packages

@@ -2,13 +2,33 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
+
+	"github.com/rollfarm/rollfarm/bench/internal/rig"
+	"github.com/rollfarm/rollfarm/worker/host"
 )
 
-// familyCPU adds up this process and its descendants, living or waited for. A row's cpu_ms leaves out the tracer.
+// usedCPU is the time that the worker and its sandboxes have used. A row's cpu_ms leaves out the tracer.
+func usedCPU(h *rig.Host) (time.Duration, error) {
+	all := host.Group{Unified: h.Cgroups().Unified}
+	if all.Unified == "" || h.Runtime.Name == "qemu" { // which uses no cgroups
+		return familyCPU()
+	}
+	sandboxes, ok := all.CPU()
+	if !ok {
+		return 0, errors.New("cannot read cpu.stat in " + all.Unified)
+	}
+	var own syscall.Rusage
+	err := syscall.Getrusage(syscall.RUSAGE_SELF, &own)
+	return sandboxes + time.Duration(own.Utime.Nano()+own.Stime.Nano()), err
+}
+
+// familyCPU adds up this process and its descendants, living or waited for.
 func familyCPU() (time.Duration, error) {
 	entries, err := os.ReadDir("/proc")
 	ticks, children := map[int]int{}, map[int][]int{}
