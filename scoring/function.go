@@ -36,14 +36,14 @@ def _load(name, source):
 _load("_rollfarm_harness", "__path__ = []")
 `)
 	// Each comes after those that it imports.
-	for _, name := range []string{"values", "handles", "peer", "confine", "assemble", "solution", "proxy", "scope", "suite", "tally", "grade"} {
+	for _, name := range []string{"values", "handles", "peer", "confine", "assemble", "solution", "proxy", "scope", "suite", "tally", "rehearsal", "grade"} {
 		source, err := harness.ReadFile("harness/" + name + ".py")
 		if err != nil {
 			panic(err)
 		}
 		fmt.Fprintf(&b, "_last = _load(%q, %+q)\n", "_rollfarm_harness."+name, source)
 	}
-	b.WriteString("main = _last.main\n")
+	b.WriteString("main, prepare = _last.main, _last.prepare\n")
 	return b.String()
 })
 

@@ -47,8 +47,8 @@ type Request struct {
 	WarmPython bool
 	// Traced asks for a trace of the commands that run the completion itself.
 	Traced bool
-	// Fork starts a clean sandbox, ending the one before it. A light one writes few files.
-	Fork func(ctx context.Context, light bool) (Sandbox, error)
+	// Fork starts a clean sandbox, ending the one before it. A bare one is for a single run of one of Programs.
+	Fork func(ctx context.Context, bare bool) (Sandbox, error)
 	// ForkFor is Fork with the score's own network and, if it has one, environment.
 	ForkFor func(ctx context.Context, score tasks.Score) (Sandbox, layer.Site, error)
 	// Untouched produces the work of an agent that does nothing, where the zero Work will not do.

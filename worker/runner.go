@@ -147,15 +147,16 @@ func (l *life) play(ctx context.Context, t turn) (scoring.Grade, error) {
 	return t.scorer.Grade(ctx, scoring.Request{
 		Task: t.task, Work: work, Seed: l.rollout.Seed, GraderSeed: l.rollout.GraderSeed,
 		Site: l.site, WarmPython: l.python, Traced: l.forks.trace != nil,
-		Fork: func(ctx context.Context, light bool) (scoring.Sandbox, error) {
-			return l.forks.forGrader(ctx, l.plain, light, t.task.Score.Network)
+		Fork: func(ctx context.Context, bare bool) (scoring.Sandbox, error) {
+			network := t.task.Score.Network
+			return l.forks.forGrader(ctx, l.plain, sandbox.ForkOptions{Light: bare, Bare: bare && len(network.Allow) == 0}, network)
 		},
 		ForkFor: func(ctx context.Context, score tasks.Score) (scoring.Sandbox, layer.Site, error) {
 			snapshot, site := l.plain, l.site
 			if own := l.separate[score.Environment]; own != nil {
 				snapshot, site = own, siteOf(own.Info(), site.Blobs)
 			}
-			box, err := l.forks.forGrader(ctx, snapshot, false, score.Network)
+			box, err := l.forks.forGrader(ctx, snapshot, sandbox.ForkOptions{}, score.Network)
 			return box, site, err
 		},
 		Unreachable: l.forks.unreachable,

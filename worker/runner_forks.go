@@ -29,6 +29,8 @@ type forks struct {
 	tape egress.Tape
 	// trace is nil where the rollout keeps none.
 	trace *trace.Recorder
+	// rulesChecked is set by the first command that has program rules.
+	rulesChecked bool
 }
 
 // fork is one sandbox. Its commands learn of its way out, and their cost is counted.
@@ -38,16 +40,15 @@ type fork struct {
 	ports *switchboard
 	// session is the present way out, or nil.
 	session *egress.Session
-	// Both are set by the first traced command, trace only if the rollout keeps one.
-	traced bool
-	trace  *trace.Sandbox
+	// trace is set by the first traced command, if the rollout keeps one.
+	trace *trace.Sandbox
 }
 
 // start puts a fresh sandbox, with no network, in the place of another.
-func (f *forks) start(ctx context.Context, place **fork, snapshot sandbox.Snapshot, light bool) (*fork, error) {
+func (f *forks) start(ctx context.Context, place **fork, snapshot sandbox.Snapshot, options sandbox.ForkOptions) (*fork, error) {
 	f.destroy(place)
 	defer func(start time.Time) { f.row.ForkMS += milliseconds(time.Since(start)) }(time.Now())
-	box, err := snapshot.Fork(ctx, sandbox.ForkOptions{Light: light})
+	box, err := snapshot.Fork(ctx, options)
 	if err != nil {
 		// Not wrapped: a fork that fails is the farm's fault, even if it "broke down".
 		return nil, fmt.Errorf("fork the snapshot: %v", err)
@@ -57,8 +58,8 @@ func (f *forks) start(ctx context.Context, place **fork, snapshot sandbox.Snapsh
 }
 
 // forGrader starts a clean sandbox for a grader.
-func (f *forks) forGrader(ctx context.Context, snapshot sandbox.Snapshot, light bool, network tasks.Network) (scoring.Sandbox, error) {
-	box, err := f.start(ctx, &f.grader, snapshot, light)
+func (f *forks) forGrader(ctx context.Context, snapshot sandbox.Snapshot, options sandbox.ForkOptions, network tasks.Network) (scoring.Sandbox, error) {
+	box, err := f.start(ctx, &f.grader, snapshot, options)
 	if err != nil {
 		return nil, err
 	}
@@ -138,6 +139,9 @@ func (f *fork) Shielded(ctx context.Context, dirs []string, network tasks.Networ
 }
 
 func (f *fork) Exec(ctx context.Context, command process.Command) (process.Exit, error) {
+	if err := f.checkRules(ctx, command.Trace); err != nil {
+		return process.Exit{}, err
+	}
 	if f.session != nil {
 		env := maps.Clone(f.session.Env)
 		maps.Copy(env, command.Env)
@@ -147,9 +151,7 @@ func (f *fork) Exec(ctx context.Context, command process.Command) (process.Exit,
 	row := f.forks.row
 	row.CPUMS += milliseconds(exit.CPU)
 	row.PeakMemory = max(row.PeakMemory, exit.PeakMemory)
-	if unenforced := f.record(command.Trace, exit.Report); err == nil {
-		err = unenforced
-	}
+	f.record(command.Trace, exit.Report)
 	return exit, err
 }
 

@@ -6,6 +6,7 @@ import (
 	"github.com/rollfarm/rollfarm/internal/layer"
 	"github.com/rollfarm/rollfarm/scoring"
 	"github.com/rollfarm/rollfarm/tasks"
+	"github.com/rollfarm/rollfarm/worker/sandbox"
 )
 
 // Borrowed is a fresh fork of an environment.
@@ -23,7 +24,7 @@ func (r *Runner) Borrow(ctx context.Context, rollout tasks.Rollout, light bool, 
 	if err := l.begin(ctx, r); err != nil {
 		return err
 	}
-	box, err := l.forks.forGrader(ctx, l.plain, light, rollout.Task.Environment.Network)
+	box, err := l.forks.forGrader(ctx, l.plain, sandbox.ForkOptions{Light: light}, rollout.Task.Environment.Network)
 	if err != nil {
 		return err
 	}

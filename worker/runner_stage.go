@@ -14,6 +14,7 @@ import (
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/agent"
 	"github.com/rollfarm/rollfarm/worker/egress"
+	"github.com/rollfarm/rollfarm/worker/sandbox"
 )
 
 const (
@@ -72,7 +73,7 @@ func (l *life) start(ctx context.Context, place **fork, who *tasks.Agent) error 
 	}
 	box, err := *place, error(nil)
 	if l.live == nil || place != &l.forks.agent {
-		box, err = l.forks.start(ctx, place, snapshot, false)
+		box, err = l.forks.start(ctx, place, snapshot, sandbox.ForkOptions{})
 	}
 	// Each grader's ports are taken now, before the agent can.
 	for _, t := range l.turns {

@@ -59,8 +59,8 @@ type Command struct {
 // Python is work for the warm interpreter.
 type Python struct {
 	// Program names a module that was loaded before the snapshot. Its
-	// main(leave) is called with Args in sys.argv[1:], and calls leave(status) to
-	// end. Run as user "0" with no Args, Env or Dir, it may have been started
+	// main(leave, fork) is called with Args in sys.argv[1:], calls leave(status) to end,
+	// and may use fork for os.fork. Its prepare(), if any, may be called before. Run as user "0" with no Args, Env or Dir, it may have been started
 	// before the snapshot too: until it has read its input it must change
 	// nothing and draw nothing at random, and Seed does not apply. Meanwhile
 	// a SIGWINCH says that the input may come soon.

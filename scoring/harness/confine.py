@@ -10,14 +10,16 @@ _PR_SET_DUMPABLE = 4
 _PR_CAPBSET_DROP = 24
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522
+_CLOSE_RANGE = 436  # on every architecture
 
 _prctl: Any = None
 _capset: Any = None
+_syscall: Any = None
 try:
     import ctypes
 
     _libc = ctypes.CDLL(None)
-    _prctl, _capset = _libc.prctl, _libc.capset
+    _prctl, _capset, _syscall = _libc.prctl, _libc.capset, _libc.syscall
     _prctl.argtypes = [ctypes.c_int] + [ctypes.c_ulong] * 4
 except (ImportError, OSError, AttributeError):
     pass  # another uid is then the only wall, and drop_privileges insists on it
@@ -49,12 +51,14 @@ def drop_privileges() -> None:
             raise OSError(f"only root can reach {home}, so imports would fail; open it with chmod in `setup`")
 
 
-def keep_descriptors(*kept: int) -> None:
-    """Closes every descriptor but the standard three and those given."""
+def keep_descriptors(last: int) -> None:
+    """Closes every descriptor above last."""
+    if _syscall and _syscall(_CLOSE_RANGE, last + 1, -1, 0) == 0:
+        return
     try:
         descriptors = [int(name) for name in os.listdir("/proc/self/fd")]
     except OSError:
         descriptors = list(range(4096))
     for descriptor in descriptors:
-        if descriptor > 2 and descriptor not in kept:
+        if descriptor > last:
             os.closerange(descriptor, descriptor + 1)

@@ -1,50 +1,34 @@
 """The tests' process: reads an order from stdin, and alone writes the report to stdout."""
 
+import _signal  # type: ignore[import-not-found]
 import ast
 import json
 import os
-import random
-import signal
 import sys
 from typing import Any, Callable, Dict, List, Optional
 
-from . import confine, scope, solution, suite, tally
+from . import confine, rehearsal, scope, solution, suite, tally
+from .peer import write_all
 from .proxy import Proxy, Transcript
 
 _MAX_TESTS = 1000  # listed in a report; all of them run
-
-_EXERCISE = """
-def exercise(items, limit=2):
-    "Ordinary code."
-    kept = sorted(x * 1.5 - 1 for x, _ in zip(items, items[1:]) if x < limit)
-    for item in [str(x) for x in kept]:
-        if not item or len(item) > 9:
-            return None
-    return max(kept)
-assert exercise([1, -2, 3]) == 0.5
-"""
-
-
-def _limber_up(*_: Any) -> None:
-    """Runs when a fork is restored, so that the interpreter's code is at hand before the order comes."""
-    exec(compile(json.loads(json.dumps({"code": _EXERCISE, "data": [1, 0.5]}))["code"], "", "exec"), {})
-    random.Random(0)
 
 
 class Grading:
     """One completion's way to a verdict: passed, failed, or error if the tests are at fault."""
 
-    def __init__(self, leave: Callable[[int], Any]) -> None:
-        self.leave = leave
+    def __init__(self) -> None:
+        self.prepared = False
+        self.leave: Callable[[int], Any] = os._exit
         self.transcript = Transcript()
         self.tests: List[Dict[str, str]] = []
         self.tally: Optional[tally.Tally] = None  # for partial credit
         self.source = ""  # set while its asserts' outcomes go by where the top level stopped
         self.stopped_at: Optional[int] = None
-        # The fork comes before the order is read, so its memory holds nothing of the tests.
         self.proxy = Proxy(self.finish, self.transcript)
-        self.report = os.fdopen(os.dup(1), "wb")
-        os.dup2(2, 1)
+        self.report = -1
+        self.names = suite.Scope()
+        self.fallback = scope.Fallback(self.proxy)
 
     def finish(self, verdict: str, reason: str) -> None:
         output = self.transcript.text
@@ -53,15 +37,16 @@ class Grading:
         if self.source:
             self.tests[:0] = tally.plain_asserts(self.source, self.stopped_at or tally.running_line())
         report = {"verdict": verdict, "reason": reason[:4000], "output": output, "tests": self.tests[:_MAX_TESTS]}
-        self.report.write(json.dumps(report).encode("ascii"))
-        self.report.flush()
+        write_all(self.report, json.dumps(report).encode("ascii"))
         # A sandbox names the limit that was met only for a command that fails.
         self.leave(0 if verdict == "passed" else 1)
 
-    def run(self) -> None:
-        signal.signal(signal.SIGWINCH, _limber_up)
+    def run(self, leave: Callable[[int], Any]) -> None:
+        self.leave, self.report = leave, os.dup(1)
+        os.dup2(2, 1)
+        _signal.signal(_signal.SIGWINCH, rehearsal.limber_up)
         order = json.loads(b"".join(iter(lambda: os.read(0, 1 << 16), b"")).decode("utf-8"))
-        signal.signal(signal.SIGWINCH, signal.SIG_DFL)
+        _signal.signal(_signal.SIGWINCH, _signal.SIG_DFL)
         try:
             os.chmod(".", 0o1777)  # so that the completion can make files, but not replace any
         except OSError:
@@ -84,7 +69,7 @@ class Grading:
     def test(self, order: Dict[str, Any]) -> str:
         """Returns the first failure, if there is one."""
         source, entry_point = order["tests"], order["entry_point"]
-        names = suite.Scope()
+        names = self.names
         try:
             tree = ast.parse(source, "<tests>") if "import" in source or order["partial"] else None
             if tree is not None and order["partial"]:
@@ -96,7 +81,7 @@ class Grading:
         # The task's own modules may be imported now, but not once the completion can write there.
         workdir = os.getcwd()
         sys.path.append(workdir)
-        scope.prepare(names, self.proxy, order["prelude"], entry_point, source)
+        scope.prepare(names, self.fallback, order["prelude"], entry_point, source)
         if tree is not None:
             scope.import_early(tree)
         sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != workdir]
@@ -140,11 +125,25 @@ class Grading:
         return failure
 
 
-def main(leave: Callable[[int], Any] = os._exit) -> None:
-    """Never returns."""
+# Each page that a fork touches costs it a copy, so all that can be is made here, once for all forks.
+_grading = Grading()
+rehearsal.converse()
+
+
+def prepare() -> None:
+    """Sets up the process. One that forks only to grade may call it ahead."""
     confine.hide()
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # no exception that a test might expect
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # no exception that a test might expect
     if hasattr(sys, "set_int_max_str_digits"):
         sys.set_int_max_str_digits(0)
     sys.dont_write_bytecode = True
-    Grading(leave).run()
+    _grading.prepared = True
+
+
+def main(leave: Callable[[int], Any] = os._exit, fork: Callable[[], int] = os.fork) -> None:
+    """Never returns."""
+    if not _grading.prepared:
+        prepare()
+    # The fork comes before the order is read, so its memory holds nothing of the tests.
+    _grading.proxy.spawn(fork)
+    _grading.run(leave)

@@ -7,6 +7,7 @@ import struct
 import sys
 import threading
 import types
+from os import write  # by name, so that code that patches os leaves the channel alone
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from . import handles
@@ -41,6 +42,11 @@ OPERATIONS: Dict[str, Callable[..., Any]] = {
 }
 for _name in ("contains", "getitem", "setitem", "delitem") + handles.UNARY + handles.BINARY + handles.ORDER:
     OPERATIONS[_name] = getattr(operator, "__" + _name + "__")
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[write(descriptor, data) :]
 
 
 class Peer(Objects):

@@ -9,7 +9,7 @@ from typing import Any, Callable, Dict, Tuple
 
 from . import solution
 from .handles import Handle
-from .peer import OPERATIONS, Peer
+from .peer import OPERATIONS, Peer, write_all
 
 _KEPT_OUTPUT = 32 << 10
 _TESTS_MODULES = ("__main__", "prelude")
@@ -37,23 +37,28 @@ class Proxy(Peer):
 
     def __init__(self, finish: Finish, transcript: Transcript) -> None:
         super().__init__()
-        requests, replies, stdout, stderr = (os.pipe() for _ in range(4))
-        self.pid = os.fork()
-        if self.pid == 0:
-            solution.run(requests[0], replies[1], stdout[1], stderr[1])
-        for descriptor in (requests[0], replies[1], stdout[1], stderr[1]):
-            os.close(descriptor)
         self.finish, self.transcript = finish, transcript
-        self.outgoing, self.incoming = os.fdopen(requests[1], "wb"), replies[0]
-        self.outputs = {stdout[0]: "stdout", stderr[0]: "stderr"}
-        self.decoders = {n: codecs.getincrementaldecoder("utf-8")("replace") for n in self.outputs}
+        self.solution = solution.Solution()
+        self.pid = self.outgoing = self.incoming = -1
+        self.outputs: Dict[int, str] = {}
+        self.decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in ("stdout", "stderr")}
         self.poll = select.poll()
-        for descriptor in (self.incoming, stdout[0], stderr[0]):
-            self.poll.register(descriptor, select.POLLIN)
         self.buffer = bytearray()
         self.program: Tuple[str, str, int] = ("", "", 0)  # prelude, completion and seed
         # Until it has started, the completion can have no part in a failure.
         self.started = False
+
+    def spawn(self, fork: Callable[[], int]) -> None:
+        requests, replies, stdout, stderr = os.pipe(), os.pipe(), os.pipe(), os.pipe()
+        self.pid = fork()
+        if self.pid == 0:
+            self.solution.run(requests[0], replies[1], stdout[1], stderr[1])
+        for descriptor in (requests[0], replies[1], stdout[1], stderr[1]):
+            os.close(descriptor)
+        self.outgoing, self.incoming = requests[1], replies[0]
+        self.outputs = {stdout[0]: "stdout", stderr[0]: "stderr"}
+        for descriptor in (self.incoming, stdout[0], stderr[0]):
+            self.poll.register(descriptor, select.POLLIN)
 
     def start(self) -> None:
         """Runs the completion's top level, when the tests first need it."""
@@ -100,7 +105,8 @@ class Proxy(Peer):
     def _relay(self, descriptor: int) -> None:
         data = os.read(descriptor, 1 << 16)
         if data:
-            getattr(sys, self.outputs[descriptor]).write(self.decoders[descriptor].decode(data))
+            name = self.outputs[descriptor]
+            getattr(sys, name).write(self.decoders[name].decode(data))
         else:
             self.poll.unregister(descriptor)
 
@@ -110,8 +116,7 @@ class Proxy(Peer):
         self.finish("failed", "the completion ended before the tests did")
 
     def write(self, data: bytes) -> None:
-        self.outgoing.write(data)
-        self.outgoing.flush()
+        write_all(self.outgoing, data)
 
     def abandon(self, reason: str) -> Any:
         # At once, and not by an exception, which the tests might swallow.

@@ -40,10 +40,20 @@ class GraderFault(Exception):
 class Fallback(Dict[str, Any]):
     """The tests' builtins, which ask the completion for what nobody else defines."""
 
-    def __init__(self, proxy: Proxy, entry: str, tests: str) -> None:
+    def __init__(self, proxy: Proxy) -> None:
         super().__init__(vars(builtins))
-        self.pop(entry, None)
-        self.proxy, self.entry, self.tests = proxy, entry, tests
+        self.proxy, self.entry, self.tests = proxy, "", ""
+        self.prelude = types.ModuleType("prelude")
+
+        class SolutionModule(types.ModuleType):
+            def __getattr__(self, name: str) -> Any:
+                if name == "__all__":
+                    return []  # every name of the completion's is in scope already
+                if name.startswith("__"):
+                    raise AttributeError(name)
+                return proxy.lookup(name)
+
+        self.solution = SolutionModule("solution")
 
     def __missing__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -80,13 +90,14 @@ def _is_stub(value: Any) -> bool:
     return code.co_code in _STUBS and all(c is None or c is ... or c == value.__doc__ for c in code.co_consts)
 
 
-def prepare(scope: Dict[str, Any], proxy: Proxy, prelude: str, entry_point: str, tests: str) -> None:
+def prepare(scope: Dict[str, Any], fallback: Fallback, prelude: str, entry_point: str, tests: str) -> None:
     """Fills the tests' globals."""
     match = _NAME.match(entry_point)
     entry = match.group() if match else ""
-    fallback = Fallback(proxy, entry, tests)
+    fallback.pop(entry, None)
+    fallback.entry, fallback.tests = entry, tests
     scope.update(__builtins__=fallback, __name__="prelude", __file__="<tests>")
-    sys.modules["prelude"] = types.ModuleType("prelude")  # dataclasses look for it
+    sys.modules["prelude"] = fallback.prelude  # dataclasses look for it
     if prelude.strip():
         exec(_compile_prelude(prelude), scope)
         unfinished = [entry] if entry else _DEFINITION.findall(prelude)[-1:]
@@ -94,18 +105,9 @@ def prepare(scope: Dict[str, Any], proxy: Proxy, prelude: str, entry_point: str,
             if name in unfinished or _is_stub(value):
                 del scope[name]
             elif isinstance(value, type) and value.__module__ == "prelude":
-                proxy.shared[value.__name__] = value
+                fallback.proxy.shared[value.__name__] = value
     scope["__name__"] = "__main__"
-
-    class SolutionModule(types.ModuleType):
-        def __getattr__(self, name: str) -> Any:
-            if name == "__all__":
-                return []  # every name of the completion's is in scope already
-            if name.startswith("__"):
-                raise AttributeError(name)
-            return proxy.lookup(name)
-
-    sys.modules["solution"] = SolutionModule("solution")
+    sys.modules["solution"] = fallback.solution
 
 
 def _imports(statements: List[Any], certain: bool) -> Iterator[Any]:

@@ -7,14 +7,16 @@ import os
 import random
 import sys
 import types
+from os import read
 from typing import Any, Callable, Dict, List, Tuple
 
 from . import confine
 from .assemble import assemble
-from .peer import OPERATIONS, Peer
+from .peer import OPERATIONS, Peer, write_all
 from .values import state_of
 
 _BASES: Tuple[Any, ...] = (dict, list, tuple, set, frozenset, collections.deque, str, bytes, int, float)
+_INCOMING, _OUTGOING = 3, 4
 
 
 def seed(value: int) -> None:
@@ -48,9 +50,9 @@ def _await(coroutine: Any) -> Any:
 class Solution(Peer):
     """Loads the completion, and does to its objects whatever the tests ask."""
 
-    def __init__(self, incoming: int, outgoing: int) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.incoming, self.outgoing = os.fdopen(incoming, "rb"), os.fdopen(outgoing, "wb")
+        self.buffer = bytearray()
         self.streams = [os.fdopen(n, "w", encoding="utf-8", errors="backslashreplace", closefd=False) for n in (1, 2)]
         self.module = types.ModuleType("solution")
         self.operations: Dict[str, Callable[..., Any]] = dict(
@@ -89,9 +91,10 @@ class Solution(Peer):
         return result
 
     def read(self, size: int) -> bytes:
-        data = self.incoming.read(size)
-        if len(data) < size:
-            os._exit(0)
+        while len(self.buffer) < size:
+            self.buffer += read(_INCOMING, 1 << 14) or os._exit(0)
+        data = bytes(self.buffer[:size])
+        del self.buffer[:size]
         return data
 
     def write(self, data: bytes) -> None:
@@ -100,34 +103,34 @@ class Solution(Peer):
                 stream.flush()
             except (OSError, ValueError):
                 pass  # the completion closed it
-        self.outgoing.write(data)
-        self.outgoing.flush()
+        write_all(_OUTGOING, data)
 
     def abandon(self, reason: str) -> Any:
         os.write(2, reason.encode("utf-8", "replace") + b"\n")
         os._exit(1)
 
-
-def run(incoming: int, outgoing: int, stdout: int, stderr: int) -> None:
-    """Is the whole life of the freshly forked process."""
-    try:
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(stdout, 1)
-        os.dup2(stderr, 2)
-        confine.keep_descriptors(incoming, outgoing)
-        solution = Solution(incoming, outgoing)
-        sys.stdout, sys.stderr = solution.streams
-        os.environ["HOME"] = "/tmp"
-        sys.path.append(os.getcwd())
+    def run(self, incoming: int, outgoing: int, stdout: int, stderr: int) -> None:
+        """Is the whole life of the freshly forked process. The descriptors come in rising order."""
         try:
-            confine.drop_privileges()
-        except OSError as error:
-            solution.send(["unconfined", str(error)])
-            return
-        solution.send(["confined", ""])
-        while True:
-            solution.serve(*solution.receive()[1:])
-    except BaseException as error:
-        os.write(2, ascii(error).encode() + b"\n")
-    finally:
-        os._exit(1)
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+            os.dup2(stdout, 1)
+            os.dup2(stderr, 2)
+            for descriptor, place in ((incoming, _INCOMING), (outgoing, _OUTGOING)):
+                if descriptor != place:
+                    os.dup2(descriptor, place, False)
+            confine.keep_descriptors(_OUTGOING)
+            sys.stdout, sys.stderr = self.streams
+            os.environ["HOME"] = "/tmp"
+            sys.path.append(os.getcwd())
+            try:
+                confine.drop_privileges()
+            except OSError as error:
+                self.send(["unconfined", str(error)])
+                return
+            self.send(["confined", ""])
+            while True:
+                self.serve(*self.receive()[1:])
+        except BaseException as error:
+            os.write(2, ascii(error).encode() + b"\n")
+        finally:
+            os._exit(1)

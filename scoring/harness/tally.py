@@ -4,8 +4,9 @@ import ast
 import json
 import sys
 import types
-from typing import Any, BinaryIO, Dict, Iterator, List, Optional
+from typing import Any, Dict, Iterator, List, Optional
 
+from .peer import write_all
 from .proxy import Proxy
 from .suite import describe
 
@@ -40,7 +41,7 @@ class Tally:
     Every test is announced before the completion runs, so that ending early cannot shrink their number.
     """
 
-    def __init__(self, report: BinaryIO, proxy: Proxy, source: str) -> None:
+    def __init__(self, report: int, proxy: Proxy, source: str) -> None:
         self.report, self.proxy, self.source = report, proxy, source
         self.lines = source.replace("\r\n", "\n").replace("\r", "\n").split("\n")
         self.statuses: Dict[str, str] = {}
@@ -52,8 +53,8 @@ class Tally:
         """A status of "" says that there is no such test after all. A failure is final."""
         if self.statuses.get(name) not in (status, "failed"):
             self.statuses[name] = status
-            self.report.write(json.dumps({"name": name, "status": status, "message": message[:500]}).encode() + b"\n")
-            self.report.flush()
+            line = json.dumps({"name": name, "status": status, "message": message[:500]})
+            write_all(self.report, line.encode() + b"\n")
 
     def split(self, tree: ast.Module) -> None:
         self._guard(tree.body)

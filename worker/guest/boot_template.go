@@ -85,6 +85,13 @@ func (t *template) prepare(env wire.Environment) (wire.Ready, error) {
 	s.do("bring up the loopback", raiseLoopback)
 	t.processes = newProcessTable()
 
+	s.mkdir("/bare")
+	if s.err != nil {
+		return wire.Ready{}, s.err
+	}
+	bare := newBareStart(env)
+	defer closeAll(bare.fds...)
+
 	// The interpreter gets a view like a sandbox's, and so do we while we set it up.
 	a := &agent{}
 	s.mount("tmpfs", "/warm-scratch", "tmpfs", 0, "mode=755")
@@ -104,7 +111,7 @@ func (t *template) prepare(env wire.Environment) (wire.Ready, error) {
 	if err := a.adopt(env); err != nil {
 		return wire.Ready{}, err
 	}
-	if t.python, err = spawnPython(newTracer(t.processes), a.environ(a.user, nil), a.env); err != nil {
+	if t.python, err = spawnPython(newTracer(t.processes), a.environ(a.user, nil), a.env, bare); err != nil {
 		return wire.Ready{}, err
 	}
 	// Its forks can reach this view through /proc/self/exe and files that it has open.
@@ -172,6 +179,10 @@ func receiveFork() (fork wire.Fork, fds []int, err error) {
 }
 
 func (t *template) fork(fork wire.Fork, fds []int) error {
+	if fork.Survey && len(fds) == 2 {
+		go surveyScratch(fds[0], fds[1])
+		return nil
+	}
 	if len(fds) != len(fork.Files) || fork.Files[0] != wire.RoleLifeline {
 		closeAll(fds...)
 		return errors.New("too many open files")

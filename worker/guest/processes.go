@@ -22,6 +22,13 @@ var commandCapabilities = []int{
 	unix.CAP_SYS_CHROOT, unix.CAP_AUDIT_WRITE, unix.CAP_SETFCAP,
 }
 
+func capabilityMask(capabilities []int) (mask uint64) {
+	for _, capability := range capabilities {
+		mask |= 1 << capability
+	}
+	return mask
+}
+
 // ending is how a process ended, with what its waited-for children used.
 type ending struct {
 	code int

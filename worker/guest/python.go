@@ -78,12 +78,8 @@ func (p *warmPython) start(l *launch, threadGroups []*os.File, tracer *tracer) (
 	}
 	knock := []int{theirs}
 	if p.pid == 0 {
-		var capabilities uint64
-		for _, capability := range commandCapabilities {
-			capabilities |= 1 << capability
-		}
 		knock = append(knock, p.self)
-		request["namespaces"], request["capabilities"] = sandboxNamespaces&^unix.CLONE_NEWPID, capabilities
+		request["namespaces"], request["capabilities"] = sandboxNamespaces&^unix.CLONE_NEWPID, capabilityMask(commandCapabilities)
 	}
 	p.wake()
 	err = sendWithDescriptors(p.door, []byte{0}, knock...)

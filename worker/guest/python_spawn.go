@@ -23,11 +23,11 @@ var warmSource string
 
 // spawnPython starts warm.py and returns once it has imported
 // everything. It returns nil if the image has no interpreter that can serve.
-func spawnPython(tracer *tracer, env map[string]string, spec wire.Environment) (*warmPython, error) {
+func spawnPython(tracer *tracer, env map[string]string, spec wire.Environment, bare bareStart) (*warmPython, error) {
 	p := &warmPython{processes: tracer.table, home: env["HOME"]}
 	var err error
 	if p.path, err = lookPath("python3", env["PATH"], "/"); err == nil {
-		err = p.spawn(tracer, env, spec)
+		err = p.spawn(tracer, env, spec, bare)
 	}
 	switch {
 	case err == nil:
@@ -38,7 +38,7 @@ func spawnPython(tracer *tracer, env map[string]string, spec wire.Environment) (
 	return nil, nil // with one that is missing, too old or broken, commands still run
 }
 
-func (p *warmPython) spawn(tracer *tracer, env map[string]string, spec wire.Environment) error {
+func (p *warmPython) spawn(tracer *tracer, env map[string]string, spec wire.Environment, bare bareStart) error {
 	socket, theirs, err := socketPair()
 	if err != nil {
 		return err
@@ -63,7 +63,7 @@ func (p *warmPython) spawn(tracer *tracer, env map[string]string, spec wire.Envi
 		printed <- text
 	}()
 	if err == nil {
-		err = sendToPython(socket, map[string]any{"preload": spec.Preload, "programs": spec.Programs})
+		err = sendToPython(socket, map[string]any{"preload": spec.Preload, "programs": spec.Programs, "bare": bare.setting}, bare.fds...)
 	}
 	if err == nil {
 		_, err = io.ReadFull(socket, make([]byte, 1))

@@ -73,9 +73,7 @@ func (s *steps) overlay(a *agent, image, scratch, target, options string) {
 // devices fills root's /dev with the harmless devices of our own.
 func (s *steps) devices(root string) {
 	dev := root + "/dev"
-	s.mount("tmpfs", dev, "tmpfs", unix.MS_NOSUID, "mode=755,size=64k")
-	s.bindDevices(dev)
-	s.mkdir(dev + "/pts")
+	s.sharedDevices(dev)
 	s.do("mount /dev/pts", func() error {
 		err := unix.Mount("devpts", dev+"/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620")
 		if err == unix.ENODEV { // gVisor mounts its own
@@ -84,6 +82,14 @@ func (s *steps) devices(root string) {
 		return err
 	})
 	s.mount("tmpfs", dev+"/shm", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=1777")
+}
+
+// sharedDevices mounts the part of /dev that holds no state.
+func (s *steps) sharedDevices(dev string) {
+	s.mount("tmpfs", dev, "tmpfs", unix.MS_NOSUID, "mode=755,size=64k")
+	s.bindDevices(dev)
+	s.mkdir(dev + "/pts")
+	s.mkdir(dev + "/shm")
 	for name, target := range deviceLinks {
 		s.do("link /dev/"+name, func() error { return os.Symlink(target, filepath.Join(dev, name)) })
 	}

@@ -79,7 +79,7 @@ def load(request: Request) -> None:
         gc.freeze()  # or a fork's first collection would copy every page
 
 
-def bare_fork() -> int:
+def quick_fork() -> int:
     """Skips Python's after-fork hooks, which touch more pages than many commands do."""
     pid: int = libc_fork()
     check(min(pid, 0))
@@ -142,12 +142,20 @@ def close_all(fds: List[int]) -> None:
         os.close(fd)
 
 
-def enter_sandbox(pidfd: int, namespaces: int, capabilities: int) -> None:
-    check(setns(pidfd, namespaces))
+def bound_capabilities(capabilities: int) -> None:
     for capability in range(64):
         if not capabilities >> capability & 1 and prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) != 0:
             break  # past the kernel's last
-    check(capset(CAPABILITY_HEADER, struct.pack("6I", capabilities, capabilities, 0, 0, 0, 0)))
+
+
+def capability_sets(capabilities: int) -> bytes:
+    return struct.pack("6I", capabilities, capabilities, 0, 0, 0, 0)
+
+
+def enter_sandbox(pidfd: int, namespaces: int, capabilities: int) -> None:
+    check(setns(pidfd, namespaces))
+    bound_capabilities(capabilities)
+    check(capset(CAPABILITY_HEADER, capability_sets(capabilities)))
 
 
 def arrive(knock: List[int]) -> Request:
@@ -176,9 +184,13 @@ def become(request: Request, streams: List[int]) -> None:
     prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
     os.chdir(request["dir"])
     if request["env"] is not None:  # or else it is the one that we started with
-        for name in set(os.environ) - set(request["env"]) - {"LC_CTYPE"}:
-            del os.environ[name]
-        os.environ.update(request["env"])
+        set_environment(request["env"])
+
+
+def set_environment(env: Dict[str, str]) -> None:
+    for name in set(os.environ) - set(env) - {"LC_CTYPE"}:
+        del os.environ[name]
+    os.environ.update(env)
 
 
 def seed_generators(seed: int) -> None:
@@ -189,14 +201,14 @@ def seed_generators(seed: int) -> None:
         sys.modules["torch"].manual_seed(seed)
 
 
-def run_program(name: str, args: List[str], channel: int) -> NoReturn:
+def run_program(name: str, args: List[str], channel: int, fork: Callable[[], int]) -> NoReturn:
     def leave(status: int) -> NoReturn:
         report(channel, b"left %d\n" % status)
         while True:
             _signal.pause()  # until the agent or the sandbox's end kills us
 
     sys.argv = [name] + args
-    programs[name].main(leave)
+    programs[name].main(leave, fork)
     leave(0)
 
 
@@ -236,15 +248,33 @@ def hide_own_frames() -> None:
         sys.excepthook = show
 
 
+def start_bare(setting: Dict[str, Any], fork: Callable[[], int], door: socket.socket, fds: List[int]) -> None:
+    """Forks the process that runs bare.py. If that fails, the host finds its door closed."""
+    if fork() == 0:
+        try:
+            door.close()
+            names: Dict[str, Any] = {}
+            exec(compile(setting["source"], "<bare>", "exec"), names)
+            names["Server"](sys.modules["__main__"], setting, fork, fds).serve()
+        finally:
+            os._exit(1)
+    close_all(fds)
+
+
 def main() -> None:
     door = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, 3)
     os.set_inheritable(3, False)
     hide_own_frames()
-    setting = receive(door)[0]
+    setting, fds = receive(door)
+    for fd in fds:
+        os.set_inheritable(fd, False)
     load(setting)
     check(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0))  # a command must not reach into later ones
+    fork = os.fork if setting["preload"] else quick_fork  # only others' modules need the hooks
+    if setting["bare"]:
+        start_bare(setting["bare"], fork, door, fds)
     door.sendall(b"!")
-    knock = serve(door, os.fork if setting["preload"] else bare_fork)  # only others' modules need the hooks
+    knock = serve(door, fork)
     channel = knock[0]
     try:
         request = arrive(knock)
@@ -257,7 +287,7 @@ def main() -> None:
         os.read(channel, 1)  # until the tracer has us
     if request["program"]:
         os.set_inheritable(channel, False)
-        run_program(request["program"], request["args"] or [], channel)
+        run_program(request["program"], request["args"] or [], channel, fork)
     os.close(channel)
     atexit.register(lambda module: None, sys.modules["__main__"])  # keeps our globals alive
     run_as_python(request["args"])

@@ -8,9 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
-	"time"
 )
 
 // GroupLimits are the limits of one group. A zero field sets none.
@@ -107,36 +105,24 @@ func (l GroupLimits) settings(controller string, v2 bool) []setting {
 	return nil
 }
 
-// CPU is the time that the group has used, where the host has cgroup v2.
-func (g *Group) CPU() (time.Duration, bool) {
-	micros, ok := readCounter(filepath.Join(g.Unified, "cpu.stat"), "usage_usec")
-	return time.Duration(micros) * time.Microsecond, ok && g.Unified != ""
-}
-
-// OutOfMemory reports whether a process was killed for want of memory, and if
-// so, fails when it was the host that ran out and not the group.
-func (g *Group) OutOfMemory() (bool, error) {
-	if kills, _ := readCounter(g.MemoryEvents, "oom_kill"); kills == 0 {
-		return false, nil
+// Doors opens the files in which a process with one thread writes "0" to join the group. The caller closes them, even after an error.
+func (g *Group) Doors() (fds []int, err error) {
+	paths := []string{filepath.Join(g.Unified, "cgroup.procs")}
+	for _, dir := range g.Legacy {
+		paths = append(paths, filepath.Join(dir, "tasks"))
 	}
-	hits, v2 := readCounter(g.MemoryEvents, "oom")
-	peak, _ := os.ReadFile(g.MemoryPeak)
-	if used, _ := strconv.ParseInt(strings.TrimSpace(string(peak)), 10, 64); hits > 0 || !v2 && used >= g.memory/8*7 {
-		return true, nil
-	}
-	return true, errors.New("the host ran out of memory, and killed a process in the sandbox; lower --concurrency")
-}
-
-func readCounter(path, name string) (int64, bool) {
-	text, _ := os.ReadFile(path)
-	for line := range strings.Lines(string(text)) {
-		if number, ok := strings.CutPrefix(strings.TrimSpace(line), name+" "); ok {
-			value, err := strconv.ParseInt(number, 10, 64)
-			return value, err == nil
+	for _, path := range paths {
+		fd, err := syscall.Open(path, syscall.O_WRONLY|syscall.O_CLOEXEC, 0)
+		if err != nil {
+			return fds, &os.PathError{Op: "open", Path: path, Err: err}
 		}
+		fds = append(fds, fd)
 	}
-	return 0, false
+	return fds, nil
 }
+
+// Kill ends every process in the group, without waiting. It needs cgroup v2.
+func (g *Group) Kill() { _ = writeCgroup(g.Unified, "cgroup.kill", "1") }
 
 // Remove kills what is left in the group, and removes it.
 func (g *Group) Remove() error {

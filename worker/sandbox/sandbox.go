@@ -115,6 +115,9 @@ type ForkOptions struct {
 	// Light says that the fork will write few files, so a runtime may keep
 	// them in memory where that is faster.
 	Light bool
+	// Bare says that the fork's only use is one Exec of a warm program that could have been started
+	// ahead (see process.Python), with KeepBackground and an input that can be read to its end.
+	Bare bool
 	// OnDemand passes over a fork that was started ahead, and starts none.
 	OnDemand bool
 	// Live says that the fork may be captured. Forks of a capture always may.

@@ -28,6 +28,13 @@ func (s *snapshot) Fork(ctx context.Context, options sandbox.ForkOptions) (sandb
 		limit := 2 * (s.spec.Limits.Disk + s.spec.Limits.Memory)
 		return (&live.Base{Host: s.runtime.host, Info: s.info, Start: start, FileLimit: limit}).Fork(ctx)
 	}
+	if options.Bare {
+		if t, err := s.liveTemplate(ctx); err != nil {
+			return nil, err
+		} else if t.barePython() != "" {
+			return s.forkBare(ctx, t)
+		}
+	}
 	m, err := s.start(ctx, options)
 	if err != nil {
 		return nil, err
@@ -54,7 +61,7 @@ func (s *snapshot) start(ctx context.Context, options sandbox.ForkOptions) (star
 	if err != nil {
 		return started{}, err
 	}
-	m := &machine{host: s.runtime.host, group: &host.Group{}}
+	m := &machine{host: s.runtime.host, group: &host.Group{}, traced: traced{runtime: s.runtime}}
 	var r request
 	stream, err := s.equip(ctx, m, &r, options)
 	if err == nil {
@@ -80,11 +87,7 @@ func (s *snapshot) equip(ctx context.Context, m *machine, r *request, options sa
 	}
 	r.add(wire.RoleStream, theirs)
 
-	limits, cgroups := s.spec.Limits, m.host.Cgroups().For(ctx)
-	wanted := host.GroupLimits{Memory: limits.Memory, Processes: limits.Processes}
-	if limits.CPUs < float64(runtime.NumCPU()) {
-		wanted.CPUs = limits.CPUs
-	}
+	limits, cgroups, wanted := s.spec.Limits, m.host.Cgroups().For(ctx), s.groupLimits()
 	if !options.Light && s.runtime.noDisks == nil {
 		r.SyncWrites = limits.DiskRate > 0
 		// cgroup v1 throttles only what a process writes out itself.
@@ -105,6 +108,15 @@ func (s *snapshot) equip(ctx context.Context, m *machine, r *request, options sa
 		}
 	}
 	return stream, s.addCgroups(r, group)
+}
+
+func (s *snapshot) groupLimits() host.GroupLimits {
+	limits := s.spec.Limits
+	wanted := host.GroupLimits{Memory: limits.Memory, Processes: limits.Processes}
+	if limits.CPUs < float64(runtime.NumCPU()) {
+		wanted.CPUs = limits.CPUs
+	}
+	return wanted
 }
 
 func (s *snapshot) addCgroups(r *request, group *host.Group) error {
@@ -139,6 +151,7 @@ type machine struct {
 	group    *host.Group
 	disk     *disk
 	ending   ending
+	traced   traced
 }
 
 func (*machine) SharesKernel() {}
@@ -158,6 +171,7 @@ func (m *machine) Fault(broken bool) error {
 }
 
 func (m *machine) Destroy() (err error) {
+	m.traced.close()
 	if m.disk != nil {
 		m.disk.abandon()
 		defer m.disk.close()

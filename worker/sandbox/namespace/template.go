@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rollfarm/rollfarm/internal/cache"
+	"github.com/rollfarm/rollfarm/internal/process"
 	"github.com/rollfarm/rollfarm/worker/guest/wire"
 	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
@@ -63,6 +64,9 @@ type template struct {
 	*host.Process
 	forks *net.UnixConn
 	info  sandbox.Info
+	// bare is the door of bare.py. barePython is its interpreter, or empty where there are no bare sandboxes.
+	bare       *net.UnixConn
+	barePython func() string
 }
 
 func startTemplate(ctx context.Context, s *snapshot) (*template, error) {
@@ -75,11 +79,25 @@ func startTemplate(ctx context.Context, s *snapshot) (*template, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, t := s.runtime, &template{forks: forks}
-	t.Process, err = r.host.StartGuest(r.ids, r.templates, s.tree.Path, "template", nil, theirStream, theirForks)
-	host.CloseFiles(theirStream, theirForks)
+	door, theirDoor, err := unixPair(unix.SOCK_SEQPACKET)
 	if err != nil {
-		return nil, errors.Join(err, forks.Close())
+		return nil, errors.Join(err, forks.Close(), theirForks.Close())
+	}
+	r, t := s.runtime, &template{forks: forks, bare: door}
+	t.barePython = sync.OnceValue(func() string {
+		if !t.info.Python || !r.canBeBare() {
+			_ = door.Close()
+			return ""
+		}
+		path := make([]byte, unix.PathMax)
+		_ = door.SetReadDeadline(time.Now().Add(5 * time.Minute))
+		n, _ := door.Read(path)
+		return string(path[:n])
+	})
+	t.Process, err = r.host.StartGuest(r.ids, r.templates, s.tree.Path, "template", nil, theirStream, theirForks, theirDoor)
+	host.CloseFiles(theirStream, theirForks, theirDoor)
+	if err != nil {
+		return nil, errors.Join(err, forks.Close(), door.Close())
 	}
 	if t.info, err = remote.Prepare(ctx, stream, s.spec); err != nil {
 		t.stop()
@@ -90,7 +108,33 @@ func startTemplate(ctx context.Context, s *snapshot) (*template, error) {
 
 func (t *template) stop() {
 	t.Kill()
-	_ = t.forks.Close()
+	_, _ = t.forks.Close(), t.bare.Close()
+}
+
+// dying reports whether the template has been killed. Its sockets close before its sandboxes die.
+func (t *template) dying() (closed bool) {
+	raw, err := t.forks.SyscallConn()
+	return err != nil || raw.Control(func(fd uintptr) {
+		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
+		closed = n > 0
+	}) != nil || closed
+}
+
+// survey adds to report the files that a completion left on a scratch mount. A failure only shortens the trace.
+func (t *template) survey(ctx context.Context, scratch int, report *process.Report) {
+	found := process.Report{Truncated: true}
+	if ours, theirs, err := host.SocketPair(); err == nil {
+		defer host.CloseFiles(ours)
+		defer context.AfterFunc(ctx, func() { host.CloseFiles(ours) })()
+		err = t.sendDescriptors(wire.Fork{Survey: true}, int(theirs.Fd()), scratch)
+		host.CloseFiles(theirs)
+		_ = ours.SetReadDeadline(time.Now().Add(5 * time.Minute))
+		var whole process.Report
+		if err == nil && json.NewDecoder(ours).Decode(&whole) == nil {
+			found = whole
+		}
+	}
+	report.Files, report.Truncated = found.Files, report.Truncated || found.Truncated
 }
 
 // request is a Fork with its descriptors.
@@ -108,7 +152,11 @@ func (t *template) send(r *request) error {
 	for _, f := range r.files {
 		fds = append(fds, int(f.Fd()))
 	}
-	packet, err := json.Marshal(r.Fork)
+	return t.sendDescriptors(r.Fork, fds...)
+}
+
+func (t *template) sendDescriptors(fork wire.Fork, fds ...int) error {
+	packet, err := json.Marshal(fork)
 	if err == nil {
 		_ = t.forks.SetWriteDeadline(time.Now().Add(5 * time.Minute))
 		_, _, err = t.forks.WriteMsgUnix(packet, unix.UnixRights(fds...), nil)

@@ -1,8 +1,18 @@
 package namespace
 
 import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
 	"sync"
+	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/worker/guest/wire"
 	"github.com/rollfarm/rollfarm/worker/sandbox/internal/kerneltrace"
 )
 
@@ -16,4 +26,98 @@ func (r *Runtime) kernelTracer() *kerneltrace.Tracer {
 	}
 	tracer, _ := openTracer()
 	return tracer
+}
+
+// traced is what the kernel's tracer knows of one sandbox.
+type traced struct {
+	runtime *Runtime
+
+	mu        sync.Mutex
+	following *kerneltrace.Following
+	commands  int
+	closed    bool
+	// shift turns the kernel's times into the guest's.
+	shift time.Duration
+}
+
+// Follow implements remote.Follower. A command that it cannot follow is left to the guest.
+func (m *machine) Follow(request *wire.Exec) func(*process.Report) *process.Report {
+	command := m.traced.begin(m.group.Unified, request)
+	return func(report *process.Report) *process.Report {
+		if command != nil {
+			var outside process.Outside
+			if report != nil {
+				outside = report.Outside
+			}
+			var argv []string
+			if request.Python != nil && outside.Python != "" && !request.Trace.Completion {
+				argv = slices.Concat([]string{"python3"}, request.Python.Args)
+			}
+			command.End(argv, outside.Python, outside.Ended)
+		}
+		return m.traced.merge(report)
+	}
+}
+
+// begin makes the command's cgroup, so that it is followed before anything is in it.
+func (t *traced) begin(parent string, request *wire.Exec) *kerneltrace.Command {
+	// Rules must stop a program before it runs, and a request for files runs nothing.
+	if request.Trace.HasRules() || request.Python == nil && len(request.Argv) == 0 {
+		return nil
+	}
+	tracer := t.runtime.kernelTracer()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if tracer == nil || t.closed {
+		return nil
+	} else if t.following == nil {
+		t.following = tracer.Follow()
+	}
+	t.commands++
+	name := "traced-" + strconv.Itoa(t.commands)
+	dir := filepath.Join(parent, name)
+	var stat unix.Stat_t
+	if errors.Join(os.Mkdir(dir, 0o755), t.runtime.delegate(dir, "cgroup.procs"), t.runtime.delegate(dir, "cgroup.kill"), unix.Stat(dir, &stat)) != nil {
+		return nil
+	}
+	command, err := t.following.Command(stat.Ino, request.Trace.FirstChild)
+	if err == nil {
+		request.Cgroup = name
+	}
+	return command
+}
+
+// merge adds the kernel's processes to a guest's report, which may be nil.
+func (t *traced) merge(report *process.Report) *process.Report {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.following == nil {
+		return report
+	}
+	seen := t.following.Report()
+	if report == nil {
+		report = &process.Report{Now: seen.Now + t.shift, Truncated: true}
+	} else if t.shift == 0 {
+		t.shift = report.Now - seen.Now
+	}
+	const firstID = process.MaxRuns // after any of the guest's own
+	for _, run := range seen.Runs {
+		if run.ID, run.Start = run.ID+firstID, run.Start+t.shift; run.Parent != 0 {
+			run.Parent += firstID
+		}
+		if run.End != 0 {
+			run.End += t.shift
+		}
+		report.Runs = append(report.Runs, run)
+	}
+	report.Truncated = report.Truncated || seen.Truncated
+	return report
+}
+
+func (t *traced) close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.closed = true; t.following != nil {
+		t.following.Close()
+	}
 }

@@ -1,0 +1,79 @@
+package host
+
+import (
+	"errors"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// CPU is the time that the group has used, where the host has cgroup v2.
+func (g *Group) CPU() (time.Duration, bool) {
+	micros, ok := readCounter(filepath.Join(g.Unified, "cpu.stat"), "usage_usec")
+	return time.Duration(micros) * time.Microsecond, ok && g.Unified != ""
+}
+
+// OutOfMemory reports whether a process was killed for want of memory, and if
+// so, fails when it was the host that ran out and not the group.
+func (g *Group) OutOfMemory() (bool, error) {
+	if kills, _ := readCounter(g.MemoryEvents, "oom_kill"); kills == 0 {
+		return false, nil
+	}
+	hits, v2 := readCounter(g.MemoryEvents, "oom")
+	if hits > 0 || !v2 && g.Peak() >= g.memory/8*7 {
+		return true, nil
+	}
+	return true, errors.New("the host ran out of memory, and killed a process in the sandbox; lower --concurrency")
+}
+
+func readCounter(path, name string) (int64, bool) {
+	for line := range strings.Lines(readKernelFile(path)) {
+		if number, ok := strings.CutPrefix(strings.TrimSpace(line), name+" "); ok {
+			value, err := strconv.ParseInt(number, 10, 64)
+			return value, err == nil
+		}
+	}
+	return 0, false
+}
+
+// Peak is the most memory that the group has held, or 0 on an old kernel.
+func (g *Group) Peak() int64 {
+	peak, _ := strconv.ParseInt(strings.TrimSpace(readKernelFile(g.MemoryPeak)), 10, 64)
+	return peak
+}
+
+// RefusedForks reports whether the group has met its limit on processes.
+func (g *Group) RefusedForks() bool {
+	refused, _ := readCounter(g.ProcessEvents, "max")
+	return refused > 0
+}
+
+// Runnable reports whether a thread of the group itself is on a CPU, or waiting for one.
+func (g *Group) Runnable() bool {
+	for thread := range strings.FieldsSeq(readKernelFile(filepath.Join(g.Unified, "cgroup.threads"))) {
+		stat := readKernelFile("/proc/" + thread + "/stat")
+		if strings.HasPrefix(stat[strings.LastIndexByte(stat, ')')+1:], " R") {
+			return true
+		}
+	}
+	return false
+}
+
+// readKernelFile takes fewer calls than os.ReadFile. A file that is gone reads as empty.
+func readKernelFile(path string) string {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = unix.Close(fd) }()
+	var text []byte
+	for buffer := make([]byte, 1024); ; {
+		n, _ := unix.Read(fd, buffer)
+		if text = append(text, buffer[:max(n, 0)]...); n < len(buffer)/2 {
+			return string(text)
+		}
+	}
+}
