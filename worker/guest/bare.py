@@ -50,8 +50,8 @@ class Server:
         self.door, self.own_pids = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, fds[0]), fds[2]
         self.workdir = setting["dir"].encode()
         self.capabilities = warm.capability_sets(setting["capabilities"])
-        # By the program's pid: its channel and its init. By an init's pid: the channel and its stack.
-        self.programs: Dict[int, Tuple[int, int]] = {}
+        # By the program's pid: its channel, and its init's pid and pidfd. By an init's: the channel and its stack.
+        self.programs: Dict[int, Tuple[int, int, int]] = {}
         self.inits: Dict[int, Tuple[int, Any]] = {}
 
         self.check(setns(fds[1], NEWNS))
@@ -101,11 +101,11 @@ class Server:
         except OSError as error:
             self.warm.report(fds[0], b"failed %d\n" % (error.errno or 0))
             os.kill(init, _signal.SIGKILL)
+            os.close(pidfd.value)
         else:
             if pid == 0:
                 self.run(name, fds)
-            self.programs[pid] = fds[0], init
-        os.close(pidfd.value)
+            self.programs[pid] = fds[0], init, pidfd.value
         self.check(setns(self.own_pids, NEWPID))
 
     def reap(self) -> None:
@@ -114,11 +114,17 @@ class Server:
             if pid == 0:
                 return
             if pid in self.programs:  # its init cannot end before this
-                channel, init = self.programs.pop(pid)
-                self.warm.report(channel, b"ended %d\n" % status)
+                channel, init, pidfd = self.programs.pop(pid)
+                if status != _signal.SIGKILL or self.lives(pidfd):  # or else it was killed from outside
+                    self.warm.report(channel, b"ended %d\n" % status)
                 os.kill(init, _signal.SIGKILL)
+                os.close(pidfd)
             else:
                 os.close(self.inits.pop(pid)[0])
+
+    def lives(self, pidfd: int) -> bool:
+        """An init gives up its namespaces before it takes their processes along. Joining our own changes nothing."""
+        return bool(setns(pidfd, NEWUTS) == 0)
 
     def run(self, name: str, fds: List[int]) -> NoReturn:
         channel = fds[0]

@@ -15,6 +15,7 @@ import (
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
+	"github.com/rollfarm/rollfarm/worker/sandbox/internal/ready"
 	"github.com/rollfarm/rollfarm/worker/sandbox/internal/remote"
 )
 
@@ -131,7 +132,13 @@ func (r *Runtime) Snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snap
 		return nil, err
 	}
 	go r.kernelTracer() // it loads while the template starts
-	return r.snapshot(ctx, spec)
+	s, err := r.snapshot(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	return ready.KeepKinds(s, func(options sandbox.ForkOptions) (sandbox.ForkOptions, bool) {
+		return sandbox.ForkOptions{Light: options.Light, Live: options.Live}, !options.Bare || !r.canBeBare()
+	}), nil
 }
 
 func (r *Runtime) snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snapshot, error) {

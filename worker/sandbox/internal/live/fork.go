@@ -85,6 +85,15 @@ func (f *fork) Exec(ctx context.Context, command process.Command) (process.Exit,
 	return link.Exec(ctx, command)
 }
 
+// Ping checks that the guest answers.
+func (f *fork) Ping(ctx context.Context) error {
+	link, err := f.current(ctx)
+	if err != nil {
+		return err
+	}
+	return link.Ping(ctx)
+}
+
 func (f *fork) Put(ctx context.Context, tar io.Reader) error {
 	link, err := f.current(ctx)
 	if err != nil {

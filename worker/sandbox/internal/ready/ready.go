@@ -14,27 +14,41 @@ import (
 // Keep wraps a snapshot whose forks come from package remote, are slow to start, and are the same
 // whatever their options, Live apart.
 func Keep(inner sandbox.Snapshot) sandbox.Snapshot {
+	return KeepKinds(inner, func(options sandbox.ForkOptions) (sandbox.ForkOptions, bool) {
+		return sandbox.ForkOptions{}, !options.Live
+	})
+}
+
+// KeepKinds keeps a fork for each set of options that sort returns with true.
+func KeepKinds(inner sandbox.Snapshot, sort func(sandbox.ForkOptions) (sandbox.ForkOptions, bool)) sandbox.Snapshot {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &snapshot{Snapshot: inner, ctx: ctx, cancel: cancel, spares: map[bool]chan sandbox.Sandbox{}}
+	return &snapshot{Snapshot: inner, sort: sort, ctx: ctx, cancel: cancel, spares: map[kind]chan sandbox.Sandbox{}}
+}
+
+// kind is what sets spares apart. An urgent fork is in another cgroup.
+type kind struct {
+	options sandbox.ForkOptions
+	urgent  bool
 }
 
 type snapshot struct {
 	sandbox.Snapshot
+	sort   func(sandbox.ForkOptions) (sandbox.ForkOptions, bool)
 	ctx    context.Context
 	cancel context.CancelFunc
 	starts sync.WaitGroup
 
 	mu sync.Mutex
-	// A spare will yield a fork, or nil if that failed. Urgent forks have their own, as it is in another cgroup.
-	spares map[bool]chan sandbox.Sandbox
-	forks  int
+	// A spare will yield a fork, or nil if that failed.
+	spares map[kind]chan sandbox.Sandbox
 }
 
 func (s *snapshot) Fork(ctx context.Context, options sandbox.ForkOptions) (sandbox.Sandbox, error) {
-	if options.OnDemand || options.Live {
+	sorted, kept := s.sort(options)
+	if options.OnDemand || !kept {
 		return s.Snapshot.Fork(ctx, options)
 	}
-	if spare := s.replaceSpare(host.IsUrgent(ctx)); spare != nil {
+	if spare := s.replaceSpare(kind{sorted, host.IsUrgent(ctx)}); spare != nil {
 		select {
 		case fork := <-spare:
 			// It may have been killed while it waited, which must not count against a rollout.
@@ -50,22 +64,23 @@ func (s *snapshot) Fork(ctx context.Context, options sandbox.ForkOptions) (sandb
 }
 
 // replaceSpare returns the spare, if there is one, and starts the next.
-func (s *snapshot) replaceSpare(urgent bool) (taken chan sandbox.Sandbox) {
+func (s *snapshot) replaceSpare(k kind) (taken chan sandbox.Sandbox) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// Many snapshots, such as those of builds, are forked only once.
-	if s.forks++; s.forks < 2 {
+	if _, asked := s.spares[k]; !asked {
+		s.spares[k] = nil
 		return nil
 	}
 	next := make(chan sandbox.Sandbox, 1)
-	taken, s.spares[urgent] = s.spares[urgent], next
+	taken, s.spares[k] = s.spares[k], next
 	ctx := s.ctx
-	if urgent {
+	if k.urgent {
 		ctx = host.Urgently(ctx)
 	}
 	s.starts.Go(func() {
 		defer close(next) // whoever takes it will meet the same failure, and report it
-		if fork, err := s.Snapshot.Fork(ctx, sandbox.ForkOptions{}); err == nil && answers(s.ctx, fork) {
+		if fork, err := s.Snapshot.Fork(ctx, k.options); err == nil && answers(s.ctx, fork) {
 			next <- fork
 		}
 	})
@@ -92,7 +107,9 @@ func (s *snapshot) Close() (err error) {
 	s.cancel()
 	s.starts.Wait()
 	for _, spare := range s.spares {
-		err = errors.Join(err, discard(spare))
+		if spare != nil {
+			err = errors.Join(err, discard(spare))
+		}
 	}
 	return errors.Join(err, s.Snapshot.Close())
 }
