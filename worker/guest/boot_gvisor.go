@@ -26,7 +26,7 @@ func BootGVisor(diskSize string) error {
 	s.mount("tmpfs", "/scratch", "tmpfs", 0, "mode=755,size="+strconv.FormatInt(size, 10))
 	s.overlay(a, "/image", "/scratch", "/merged", "")
 	s.devices("/merged")
-	s.mount("proc", "/merged/proc", "proc", 0, "")
+	s.mount("proc", "/merged/proc", "proc", 0, "dentry_cache_limit=0") // cached entries would be half of a checkpoint's objects
 	s.mount("sysfs", "/merged/sys", "sysfs", unix.MS_RDONLY, "")
 	s.mount("tmpfs", "/tmp", "tmpfs", 0, "mode=755")
 	s.do("switch to the root", func() (err error) {

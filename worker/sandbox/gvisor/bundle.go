@@ -31,10 +31,14 @@ func writeBundle(dir string, guest host.Program, image string, limits tasks.Limi
 		Root:    &specs.Root{Path: "rootfs", Readonly: true},
 		Process: &specs.Process{
 			Args: []string{"/init", "gvisor", strconv.FormatInt(limits.Disk, 10)}, Cwd: "/",
-			Env:          []string{"GOMAXPROCS=2", "GODEBUG=asyncpreemptoff=1"},
+			Env:          []string{"GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1"},
 			Capabilities: &specs.LinuxCapabilities{Bounding: agentCapabilities, Effective: agentCapabilities, Permitted: agentCapabilities},
 		},
-		Mounts: []specs.Mount{{Type: "bind", Source: image, Destination: "/image", Options: []string{"rbind", "ro"}}},
-		Linux:  &specs.Linux{},
+		Mounts: []specs.Mount{
+			{Type: "bind", Source: image, Destination: "/image", Options: []string{"rbind", "ro"}},
+			// The agent mounts its own. runsc would add a second pair, for every fork to restore.
+			{Type: "tmpfs", Destination: "/proc"}, {Type: "tmpfs", Destination: "/sys"},
+		},
+		Linux: &specs.Linux{},
 	}))
 }

@@ -161,7 +161,7 @@ func (s *snapshot) build(ctx context.Context, dir string, guest host.Program, sp
 	} else if err != nil {
 		return m.Explain(fmt.Errorf("take a gVisor checkpoint: %w", err))
 	}
-	return cache.WriteJSON(dir, infoFile, info)
+	return errors.Join(inflateCheckpoint(filepath.Join(dir, checkpointFile)), cache.WriteJSON(dir, infoFile, info))
 }
 
 // restore starts from the checkpoint in dir, or from the snapshot's own.

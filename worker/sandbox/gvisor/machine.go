@@ -17,6 +17,9 @@ import (
 // sentryOverhead is the memory that gVisor and a warm interpreter may use beside the limit.
 const sentryOverhead = 1 << 30
 
+// timerSlack lets runsc's timers be late. Go's monitor thread would otherwise wake every 20 µs while a guest makes system calls.
+const timerSlack = time.Millisecond
+
 // machine is one runsc, with the processes that it starts.
 type machine struct {
 	*host.Process
@@ -47,10 +50,12 @@ func (s *snapshot) start(ctx context.Context, command string, options ...string)
 	if err = errors.Join(errIn, errOut); err == nil {
 		// The shell waits until it is in its cgroups, so that runsc's children are too.
 		cmd := exec.Command("/bin/sh", append([]string{"-c", `read _ && exec "$@"`, "sh", s.runtime.runsc}, m.arguments(command, options...)...)...)
-		cmd.Stdin, cmd.Stdout, cmd.Env = input, output, []string{}
+		// runsc starts itself several times, and idle processors spin in each. Its kernel sets its own count.
+		cmd.Stdin, cmd.Stdout, cmd.Env = input, output, []string{"GOMAXPROCS=1"}
 		m.Process, err = h.StartIn(m.group, cmd)
 	}
 	if err == nil {
+		_ = os.WriteFile(fmt.Sprintf("/proc/%d/timerslack_ns", m.PID()), fmt.Append(nil, timerSlack.Nanoseconds()), 0) // it only saves time
 		_, err = toGuest.WriteString("\n")
 	}
 	if err != nil {
