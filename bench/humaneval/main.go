@@ -109,6 +109,9 @@ func (b *bench) compare(ctx context.Context, runtime string) (figure.Table, erro
 		}
 		present, contenders = append(present, e), append(contenders, e.contender(e.name, references(b.problems, e.copies), e.workers))
 	}
+	if runtime == "gvisor" {
+		contenders = append(contenders, figure.Contender{Name: "Floor: our checkpoint is restored and destroyed, and grades nothing", Measure: restoreRate})
+	}
 	series, err := figure.Interleave(ctx, *rounds, contenders...)
 	if err != nil {
 		return table, err
@@ -125,6 +128,9 @@ func (b *bench) compare(ctx context.Context, runtime string) (figure.Table, erro
 			target.Got, target.Unit = series[0].Median()/series[i].Median(), "×"
 			table.Targets = append(table.Targets, target)
 		}
+	}
+	for _, floor := range series[len(present):] {
+		table.Rows = append(table.Rows, []string{floor.Name, fmt.Sprint(restoresInRun), fmt.Sprint(restoresAtOnce), figure.Number(floor.Median()), floor.Spread()})
 	}
 	table.Rows = append(table.Rows, absent...)
 	return table, nil

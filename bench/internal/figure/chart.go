@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	chartWidth = 800
+	chartWidth = 880
 	margin     = 8
-	barWidth   = 620
+	barWidth   = 700
 	barHeight  = 14
 	rowHeight  = 62
 
@@ -23,7 +23,7 @@ const (
 // chart draws a bar for each target. Their units differ, so each has its own scale, from 0.
 func chart(standings []standing) []byte {
 	var svg bytes.Buffer
-	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" role="img" font-family="Helvetica, Arial, sans-serif" font-size="14" fill="%s">`+"\n",
+	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" role="img" font-family="Helvetica, Arial, sans-serif" font-size="13" fill="%s">`+"\n",
 		chartWidth, len(standings)*rowHeight+margin, ink)
 	svg.WriteString("<title>Each measured figure against its targets</title>\n")
 	for i, s := range standings {
