@@ -49,22 +49,29 @@ func (f *fork) traceFiles(ctx context.Context) {
 	}
 }
 
-// record keeps the report of a traced command.
-func (f *fork) record(request *process.Trace, report *process.Report) error {
-	if request == nil {
+// checkRules finds out whether the sandbox can enforce rules, before the rollout's first command that has any.
+// A guest that says so later may have been taken over by the agent, which must not earn a null by it.
+func (f *fork) checkRules(ctx context.Context, request *process.Trace) error {
+	if !request.HasRules() || f.forks.rulesChecked {
 		return nil
 	}
-	first := !f.traced
-	if f.traced = true; f.forks.trace != nil {
-		if first {
-			f.trace = f.forks.trace.Sandbox()
-		}
-		f.trace.Add(request, report)
-	}
-	// Later, the agent could be the cause, and must not earn a null by it.
-	if first && request.HasRules() && report != nil && report.Unfollowed && len(report.Runs) == 0 {
+	f.forks.rulesChecked = true
+	nothing := &process.Trace{Allow: []string{"no digest"}}
+	exit, err := f.Sandbox.Exec(ctx, process.Command{Argv: []string{"/bin/sh", "-c", ""}, Trace: nothing, WallTime: time.Minute})
+	if err == nil && exit.Report != nil && exit.Report.Unfollowed {
 		return &scoring.TaskError{Reason: "the " + f.forks.row.Runtime + " runtime cannot enforce agent.programs on this host, " +
 			"whose kernel forbids ptrace or seccomp; use another runtime, or remove the rules"}
 	}
-	return nil
+	return err
+}
+
+// record keeps the report of a traced command.
+func (f *fork) record(request *process.Trace, report *process.Report) {
+	if request == nil || f.forks.trace == nil {
+		return
+	}
+	if f.trace == nil {
+		f.trace = f.forks.trace.Sandbox()
+	}
+	f.trace.Add(request, report)
 }

@@ -30,6 +30,16 @@ type Report struct {
 	// Unfollowed says that the kernel would not let the command be followed.
 	// One with rules has then not run.
 	Unfollowed bool `json:"unfollowed,omitempty"`
+	// Outside is set for a command that the host has followed.
+	Outside Outside `json:"outside,omitzero"`
+}
+
+// Outside is what a tracer on the host cannot see of a command.
+type Outside struct {
+	// Python is the warm interpreter's path, if the command began as a fork of it.
+	Python string `json:"python,omitempty"`
+	// Ended is when the command ended, by CLOCK_MONOTONIC. It is zero if it was killed.
+	Ended time.Duration `json:"ended,omitempty"`
 }
 
 // Run is one program in one process. It is reported again whenever more is known.

@@ -44,7 +44,11 @@ type launch struct {
 	counters limitCounters
 	cpu      time.Duration
 	// child is the first child of a program that was started ahead.
-	child      int
+	child int
+
+	// runs is what our tracer has recorded of it, and outside is what the host's cannot see.
+	runs       []*process.Entry
+	outside    process.Outside
 	unfollowed bool
 }
 
@@ -111,7 +115,12 @@ func (a *agent) launchHere(v *view, request wire.Exec) (_ *launch, err error) {
 	if l.dir, err = securejoin.SecureJoin("/", absolute(a.env.Workdir, request.Dir)); err != nil {
 		return nil, err
 	}
-	if l.tree, err = a.confine.newTree(a); err != nil {
+	if request.Cgroup != "" {
+		l.tree, err = openCgroupTree(int(a.confine.group.Fd()), request.Cgroup, a)
+	} else {
+		l.tree, err = a.confine.newTree(a)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%w: its cgroup: %w", errUnequipped, err)
 	}
 	if l.streams, err = openStreams(request.Terminal, l.who.uid); err != nil {
@@ -139,7 +148,7 @@ func (a *agent) watch(conn *wire.Conn, l *launch, kill <-chan struct{}) wire.Eve
 	started := time.Now()
 	tick := time.NewTimer(a.confine.nextTick(0))
 	defer tick.Stop()
-	killed := false
+	killed, tracing := false, a.tracer.busy()
 	for {
 		select {
 		case how := <-l.ended:
@@ -159,13 +168,20 @@ func (a *agent) watch(conn *wire.Conn, l *launch, kill <-chan struct{}) wire.Eve
 		case <-kill:
 			killed = true
 		case <-tick.C:
+			if a.putsOff(kill, tick) {
+				continue
+			}
 			used := l.tree.sample()
 			last.CPU = max(last.CPU, used.cpu-l.cpu)
 			last.PeakMemory = max(last.PeakMemory, used.memory)
 			if over := a.confine.overLimit(used, a.env); over != "" && !killed {
 				last.Status, killed = over, true
 			}
-			_ = conn.SendMessage(wire.Event{CPU: last.CPU, Runnable: used.runnable || l.Trace != nil && a.tracer.behind()})
+			event := wire.Event{CPU: last.CPU, Runnable: used.runnable}
+			if l.ptraced() {
+				event.Runnable, event.Tracing = event.Runnable || a.tracer.behind(), a.tracer.busy()-tracing
+			}
+			_ = conn.SendMessage(event)
 			tick.Reset(a.confine.nextTick(time.Since(started)))
 		}
 		if killed {

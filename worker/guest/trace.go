@@ -12,13 +12,6 @@ import (
 	"github.com/rollfarm/rollfarm/internal/process"
 )
 
-// Bounds on what one sandbox records of its processes.
-const (
-	maxRuns      = 4096
-	maxArgv      = 4 << 10
-	maxArgvTotal = 1 << 20
-)
-
 const traceOptions = unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK | unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEEXEC
 
 // booted is when this program began.
@@ -43,27 +36,19 @@ type tracer struct {
 	// ruled is the last command that had program rules.
 	ruled *launch
 
-	runs      []*run
-	argvBytes int
-	truncated bool
+	ledger process.Ledger
+	runs   []*process.Entry
 }
 
 // tracee is a process. All but pid are zero for one that is not recorded.
 type tracee struct {
 	pid     int
 	command *launch
-	run     *run
+	run     *process.Entry
 	// forked says that it still runs its parent's program.
 	forked bool
 	// heir is the command that its first child is recorded for.
 	heir *launch
-}
-
-type run struct {
-	process.Run
-	command *launch
-	// over says that no more will be seen of it.
-	over, reported bool
 }
 
 func newTracer(table *processTable) *tracer {
@@ -76,8 +61,7 @@ func (t *tracer) handle(pid int, status unix.WaitStatus, usage *unix.Rusage) {
 	p := t.tasks[pid]
 	if !status.Stopped() {
 		if p != nil && p.pid == pid && p.run != nil {
-			p.run.Exited, p.run.Code = true, endingOf(status, 0, 0).code
-			p.run.end()
+			p.run.Exit(endingOf(status, 0, 0).code, time.Since(booted))
 		}
 		t.forget(pid)
 		t.passOn(pid, status, usage)
@@ -141,7 +125,7 @@ func (t *tracer) born(pid int, parent *tracee, thread bool) *tracee {
 	p := &tracee{pid: pid, forked: true}
 	switch {
 	case parent == nil: // its parent has died, or gave it to its own by CLONE_PARENT
-		p.command, t.truncated = t.ruled, t.truncated || !t.always
+		p.command, t.ledger.Truncated = t.ruled, t.ledger.Truncated || !t.always
 	case thread:
 		p = parent
 	case parent.heir != nil:
@@ -167,35 +151,13 @@ func (t *tracer) lead(p *tracee, l *launch, argv []string, program string) {
 }
 
 // record returns nil past the bounds.
-func (t *tracer) record(l *launch, parent int, argv []string, program string) *run {
-	if len(t.runs) >= maxRuns {
-		t.truncated = true
-		return nil
+func (t *tracer) record(l *launch, parent int, argv []string, program string) *process.Entry {
+	r := t.ledger.Add(parent, argv, program, time.Since(booted))
+	if r != nil {
+		t.runs, l.runs = append(t.runs, r), append(l.runs, r)
 	}
-	r := &run{Run: process.Run{ID: len(t.runs) + 1, Parent: parent, Start: time.Since(booted)}, command: l}
-	t.name(r, argv, program)
-	t.runs = append(t.runs, r)
 	return r
 }
-
-func (t *tracer) name(r *run, argv []string, program string) {
-	t.argvBytes -= r.size()
-	r.Argv, r.Program, r.reported = argv, program, false
-	if t.argvBytes+r.size() > maxArgvTotal {
-		r.Argv, r.Program, t.truncated = nil, program[:min(len(program), 128)], true
-	}
-	t.argvBytes += r.size()
-}
-
-func (r *run) size() int {
-	size := len(r.Program)
-	for _, word := range r.Argv {
-		size += len(word) + 1
-	}
-	return size
-}
-
-func (r *run) end() { r.End, r.over, r.reported = time.Since(booted), true, false }
 
 // executed notes the program that a stopped process is about to run. It
 // reports whether the process has been dealt with, and must not be resumed.
@@ -207,9 +169,9 @@ func (t *tracer) executed(p *tracee) bool {
 	path, _ := os.Readlink(folder + "/exe")
 	argv := t.readArgv(folder + "/cmdline")
 	if p.run != nil && (p.forked || p.run.Program == "" && !p.command.Trace.FirstChild) {
-		t.name(p.run, argv, path)
+		t.ledger.Name(p.run, argv, path)
 	} else if p.run != nil {
-		p.run.end()
+		p.run.Finish(time.Since(booted))
 		p.run = t.record(p.command, p.run.ID, argv, path)
 	}
 	p.forked = false
@@ -235,16 +197,15 @@ func (t *tracer) readArgv(path string) []string {
 		return nil
 	}
 	defer closeAll(fd)
-	var buffer [maxArgv]byte
+	var buffer [process.MaxArgv]byte
 	n, _ := unix.Read(fd, buffer[:])
-	t.truncated = t.truncated || n == maxArgv
-	return strings.Split(strings.TrimSuffix(string(buffer[:max(n, 0)]), "\x00"), "\x00")
+	return t.ledger.SplitArgv(buffer[:max(n, 0)])
 }
 
 // standAside lets go of a debugger, and first of the processes that its
 // arguments may name, since a thread can have only one tracer.
 func (t *tracer) standAside(debugger *tracee, argv []string) {
-	t.truncated = true
+	t.ledger.Truncated = true
 	released := map[*tracee]bool{debugger: true}
 	for _, word := range argv {
 		pid, _ := strconv.Atoi(word[strings.LastIndexAny(word, "p= ")+1:])
@@ -257,7 +218,7 @@ func (t *tracer) standAside(debugger *tracee, argv []string) {
 			continue
 		}
 		if p.run != nil {
-			p.run.over = true
+			p.run.Over = true
 		}
 		if stat, ok := readStat(strconv.Itoa(thread)); p != debugger && ok && stat.state != 'Z' && ptrace(unix.PTRACE_INTERRUPT, thread, 0) == 0 {
 			t.leaving[thread] = true

@@ -16,9 +16,12 @@ import (
 
 var errUnfollowed = errors.New("the kernel does not let it be traced, which program rules need")
 
+// ptraced reports whether it is for us to follow the command, and not for the host.
+func (l *launch) ptraced() bool { return l.Trace != nil && l.Cgroup == "" }
+
 // spawn starts a process from the calling thread. It is traced if l, which may be nil, or the kernel needs that.
 func (t *tracer) spawn(l *launch, path string, argv []string, attr *syscall.ProcAttr) (pid int, ended <-chan ending, err error) {
-	if l != nil && l.Trace == nil {
+	if l != nil && !l.ptraced() {
 		l = nil
 	}
 	if l == nil && !t.always {
@@ -30,20 +33,15 @@ func (t *tracer) spawn(l *launch, path string, argv []string, attr *syscall.Proc
 
 	// The tracer waits meanwhile, or it would take the stops that are meant for this thread.
 	stopped, followed := make(chan bool), false
+	var entry uint64
 	done := t.submit(func() {
 		if !<-stopped {
 			return
 		}
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		p := t.seize(pid)
-		if followed = p != nil; !followed && ruled {
+		if followed = t.take(l, pid); ruled && followed {
+			t.enable(pid, entry)
+		} else if ruled {
 			_ = unix.Kill(pid, unix.SIGKILL)
-		} else if followed && l != nil && l.Trace.FirstChild {
-			p.heir = l
-		} else if followed && l != nil {
-			t.lead(p, l, nil, "")
-			_ = t.executed(p) // it stays stopped until the signal below
 		}
 		_ = unix.Kill(pid, unix.SIGCONT)
 	})
@@ -51,7 +49,11 @@ func (t *tracer) spawn(l *launch, path string, argv []string, attr *syscall.Proc
 	if err == nil && joinLater && writeAt(sys.CgroupFD, "cgroup.procs", strconv.Itoa(pid)) != nil {
 		_ = unix.Kill(pid, unix.SIGKILL)
 	}
-	stopped <- err == nil && t.park(pid)
+	trapped := err == nil && t.stops(pid)
+	if trapped && ruled {
+		entry = disable(pid)
+	}
+	stopped <- trapped && t.park(pid)
 	<-done
 	refused := errors.Is(err, unix.EPERM)
 	if l != nil {
@@ -66,26 +68,18 @@ func (t *tracer) spawn(l *launch, path string, argv []string, attr *syscall.Proc
 	return pid, ended, err
 }
 
-// park takes a child from the trap after its exec to a plain stop. Only
-// PTRACE_SEIZE keeps job control working, and Go cannot start a process under it.
-func (t *tracer) park(pid int) bool {
-	stops := func() bool {
-		var status unix.WaitStatus
-		var usage unix.Rusage
-		_, err := unix.Wait4(pid, &status, unix.WUNTRACED, &usage)
-		for err == unix.EINTR {
-			_, err = unix.Wait4(pid, &status, unix.WUNTRACED, &usage)
-		}
-		if err == nil && !status.Stopped() {
-			t.passOn(pid, status, &usage)
-		}
-		return err == nil && status.Stopped()
+// take seizes a parked child for l, which may be nil. It reports whether the kernel let it.
+func (t *tracer) take(l *launch, pid int) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := t.seize(pid)
+	if p != nil && l != nil && l.Trace.FirstChild {
+		p.heir = l
+	} else if p != nil && l != nil {
+		t.lead(p, l, nil, "")
+		_ = t.executed(p)
 	}
-	if !stops() {
-		return false
-	}
-	_, _ = unix.Kill(pid, unix.SIGSTOP), ptrace(unix.PTRACE_DETACH, pid, 0)
-	return stops()
+	return p != nil
 }
 
 // seize returns nil if the kernel refuses.
@@ -105,6 +99,10 @@ func (t *tracer) seize(pid int) *tracee {
 
 // adopt follows a fork of the warm interpreter, which is waiting for us or for its input.
 func (t *tracer) adopt(l *launch, pid int, python string, awaitChild bool) {
+	if !l.ptraced() {
+		l.outside.Python = python
+		return
+	}
 	<-t.submit(func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
@@ -124,9 +122,14 @@ func (t *tracer) adopt(l *launch, pid int, python string, awaitChild bool) {
 // settle catches up with what has happened to a command's processes, and
 // with left set, notes those that still run.
 func (t *tracer) settle(l *launch, left bool) {
-	open := func(r *run) bool { return r.command == l && !r.over && (r.Parent != 0 || !left && !l.Trace.FirstChild) }
+	if left && !l.ptraced() {
+		var now unix.Timespec
+		_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)
+		l.outside.Ended = time.Duration(now.Nano())
+	}
+	open := func(r *process.Entry) bool { return !r.Over && (r.Parent != 0 || !left && !l.Trace.FirstChild) }
 	t.mu.Lock()
-	behind := slices.ContainsFunc(t.runs, open)
+	behind := slices.ContainsFunc(l.runs, open)
 	t.mu.Unlock()
 	if !behind {
 		return
@@ -134,9 +137,9 @@ func (t *tracer) settle(l *launch, left bool) {
 	<-t.submit(t.drain)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, r := range t.runs {
+	for _, r := range l.runs {
 		if left && open(r) {
-			r.Left, r.reported = true, false
+			r.Leave()
 		}
 	}
 }
@@ -150,15 +153,11 @@ func (a *agent) report(conn *wire.Conn, request *process.Trace, l *launch) {
 	t := a.tracer
 	if l != nil {
 		t.settle(l, false)
-		report.Unfollowed = l.unfollowed
+		report.Unfollowed, report.Outside = l.unfollowed, l.outside
 	}
 	t.mu.Lock()
-	for _, r := range t.runs {
-		if !r.reported {
-			report.Runs, r.reported = append(report.Runs, r.Run), true
-		}
-	}
-	report.Now, report.Truncated = time.Since(booted), report.Truncated || t.truncated
+	report.AddNews(t.runs)
+	report.Now, report.Truncated = time.Since(booted), report.Truncated || t.ledger.Truncated
 	t.mu.Unlock()
 	text, _ := json.Marshal(report)
 	_, _ = conn.Writer(wire.KindTrace).Write(text)

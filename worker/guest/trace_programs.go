@@ -104,19 +104,25 @@ func (a *agent) ruledStarter() (thread, error) {
 	if a.ruled != nil {
 		return a.ruled, nil
 	}
-	const noCall = unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)
+	const noCall, refused = unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS), unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)
 	var f filter
 	f.load(archOffset)
 	f.answerUnless(auditArch, noCall)
 	f.load(callOffset)
 	f.answerIf(unix.BPF_JGT, 0xffff, noCall)          // x32
 	f.answerIf(unix.BPF_JEQ, unix.SYS_CLONE3, noCall) // its flags are out of a filter's sight
+	f.within(unix.SYS_PTRACE, func(f *filter) {       // a parked command has no tracer, and must get no other
+		f.load(argumentOffset(0))
+		f.answerIf(unix.BPF_JEQ, unix.PTRACE_ATTACH, refused)
+		f.answerIf(unix.BPF_JEQ, unix.PTRACE_SEIZE, refused)
+		f.answer(unix.SECCOMP_RET_ALLOW)
+	})
 	f.answerUnless(unix.SYS_CLONE, unix.SECCOMP_RET_ALLOW)
 	f.load(argumentOffset(0))
-	f.answerIf(unix.BPF_JSET, unix.CLONE_UNTRACED, unix.SECCOMP_RET_ERRNO|uint32(unix.EPERM))
+	f.answerIf(unix.BPF_JSET, unix.CLONE_UNTRACED, refused)
 	f.answer(unix.SECCOMP_RET_ALLOW)
 	starter, err := newThread(func() error {
-		return errors.Join(f.install(0), a.confine.joinThreadGroups(), boundCapabilities(a.capabilities()))
+		return errors.Join(f.install(0), holdContinue(), a.confine.joinThreadGroups(), boundCapabilities(a.capabilities()))
 	})
 	if err != nil {
 		return nil, errors.Join(errUnfollowed, err)

@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rollfarm/rollfarm/internal/process"
 )
 
 // wakeSignal interrupts the tracer's wait.
@@ -98,15 +100,26 @@ func (t *tracer) run() {
 	}
 }
 
-// behind reports whether a process is stopped only because the tracer waits for a CPU.
+// behind reports whether a process may be stopped because the tracer waits for a CPU.
 func (t *tracer) behind() bool {
 	stat, _ := readStat("self/task/" + strconv.FormatInt(t.tid.Load(), 10))
 	return t.handling.Load() || stat.state == 'R'
 }
 
+// busy is the CPU time of the tracer's thread. A process that waits for that work, such as
+// the hashing of its program, would wait on an idle host too.
+func (t *tracer) busy() time.Duration {
+	const ofThread = 6 // CPUCLOCK_PERTHREAD_MASK | CPUCLOCK_SCHED
+	var used unix.Timespec
+	if tid := int32(t.tid.Load()); tid != 0 {
+		_ = unix.ClockGettime(^tid<<3|ofThread, &used)
+	}
+	return time.Duration(used.Nano())
+}
+
 // drain handles the events that are there already, or as many as a fork bomb lets it.
 func (t *tracer) drain() {
-	for range maxRuns {
+	for range process.MaxRuns {
 		var status unix.WaitStatus
 		var usage unix.Rusage
 		pid, _ := unix.Wait4(-1, &status, unix.WALL|unix.WNOHANG, &usage)

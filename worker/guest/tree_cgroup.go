@@ -19,6 +19,10 @@ func newCgroupTree(parent int, name string, a *agent) (tree, error) {
 	if err := unix.Mkdirat(parent, name, 0o755); err != nil {
 		return nil, err
 	}
+	return openCgroupTree(parent, name, a)
+}
+
+func openCgroupTree(parent int, name string, a *agent) (tree, error) {
 	dir, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	return &cgroupTree{agent: a, parent: parent, dir: dir, name: name}, err
 }

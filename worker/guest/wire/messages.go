@@ -70,6 +70,9 @@ type Request struct {
 	// Kill names the stream of an Exec. It has a stream of its own because
 	// unread input can block that one.
 	Kill uint32 `json:"kill,omitempty"`
+	// Rest names the stream of an Exec, which need send no Events until this
+	// stream ends. Before that may come the time, in Unix nanoseconds.
+	Rest uint32 `json:"rest,omitempty"`
 	// Ping is answered with Done. It comes to a fork that is kept ready.
 	Ping bool `json:"ping,omitempty"`
 	// Put is followed by a tar, and answered with Done.
@@ -99,13 +102,18 @@ type Exec struct {
 	Terminal       *process.Size     `json:"terminal,omitempty"`
 	KeepBackground bool              `json:"keep_background,omitempty"`
 	Trace          *process.Trace    `json:"trace,omitempty"`
+	// Cgroup names a child of the sandbox's cgroup that the host has made for
+	// this command. The host then follows its processes, and the guest does not.
+	Cgroup string `json:"cgroup,omitempty"`
 }
 
-// Event reports on a running command, at least once a second, and on its end.
+// Event reports on a running command, at least once a second unless told to rest, and on its end.
 type Event struct {
 	CPU time.Duration `json:"cpu"`
 	// Runnable says that some process was on a CPU or waiting for one.
 	Runnable bool `json:"runnable,omitempty"`
+	// Tracing is the CPU time of the guest's tracer since the command began. It counts as wall time alone.
+	Tracing time.Duration `json:"tracing,omitempty"`
 
 	// Status is set in the last event alone.
 	Status     process.Status `json:"status,omitempty"`

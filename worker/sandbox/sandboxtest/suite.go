@@ -68,6 +68,9 @@ func runForks(t *testing.T, runtime string) {
 		{"TraceChangesNothing", s.traceChangesNothing},
 		{"TraceDebugger", s.traceDebugger},
 		{"TraceRules", s.programRules},
+		{"TraceRulesAcrossCommands", s.rulesAcrossCommands},
+		{"TraceHashing", s.hashingTakesTime},
+		{"TraceCommands", s.traceCommands},
 		{"Blame", s.blame},
 		{"BadEnvironment", s.badEnvironment},
 	} {

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
+	"github.com/rollfarm/rollfarm/internal/process"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker"
 	"github.com/rollfarm/rollfarm/worker/egress"
@@ -119,6 +121,38 @@ threading.Thread(target=subprocess.run, args=(["false"],)).start()`}}}, commandA
 	who = commandAgent("true")
 	who.Untraced = true
 	equal(t, s.rollout(t, tasks.Task{}, who, "").Trace, nil)
+}
+
+// traceCommands has one sandbox run commands of each kind, which the kernel and the guest may follow in turn.
+func (s *suite) traceCommands(t *testing.T) {
+	box, runs := s.fork(t), map[int]process.Run{}
+	run := func(command process.Command, request *process.Trace) {
+		command.Trace, command.KeepBackground = request, true
+		if report := box.run(command).Report; request != nil {
+			equal(t, report.Truncated, false)
+			for _, r := range report.Runs {
+				runs[r.ID] = r
+			}
+		}
+	}
+	run(shell("mkfifo a b; (read x < a; /bin/false; echo > b; read x < a) & exit 1"), &process.Trace{})
+	run(shell("/bin/echo untraced; echo > a; read x < b"), nil)
+	run(process.Command{Argv: []string{"/bin/true", "ruled"}}, &process.Trace{Deny: []string{"no digest"}})
+	run(process.Command{Argv: []string{"/missing"}}, &process.Trace{})
+	run(python("import os; os.fork() or os._exit(2); os.wait(); os.execv('/bin/true', ['true', 'second'])"), &process.Trace{})
+	var lines []string
+	for _, r := range runs {
+		lines = append(lines, fmt.Sprintf("%.12q<%.12q %v %d %v", strings.Join(r.Argv, " "), strings.Join(runs[r.Parent].Argv, " "), r.Exited, r.Code, r.Left))
+	}
+	slices.Sort(lines)
+	equal(t, strings.Join(lines, "\n"), `"/bin/false"<"sh -c mkfifo" true 1 false
+"/bin/true ru"<"" true 0 false
+"mkfifo a b"<"sh -c mkfifo" true 0 false
+"python3 -c i"<"" false 0 false
+"python3 -c i"<"python3 -c i" true 2 false
+"sh -c mkfifo"<"" true 1 false
+"sh -c mkfifo"<"sh -c mkfifo" false 0 true
+"true second"<"python3 -c i" true 0 false`)
 }
 
 func (s *suite) traceCompletion(t *testing.T) {

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/rollfarm/rollfarm/internal/process"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
@@ -76,6 +78,37 @@ for _ in range(30):
 	equal(t, fmt.Sprint(*row.ExitCode, row.Stdout), "137")
 }
 
+// rulesAcrossCommands has a process that one command left try to free the next one from the tracer.
+func (s *suite) rulesAcrossCommands(t *testing.T) {
+	box := s.fork(t)
+	rules := &process.Trace{Deny: []string{box.output(shell("sha256sum /bin/true | cut -c-64"))}}
+	// It spares its own command, which so many signals could keep from ending.
+	left := shell("(while kill -0 $$; do :; done; while :; do kill -CONT -1; done) > /dev/null 2>&1 &")
+	left.Trace, left.KeepBackground = rules, true
+	box.output(left)
+	for range 20 {
+		if got := box.run(process.Command{Argv: []string{"/bin/true", "--version"}, Trace: rules}); got.stdout != "" || got.Code < 128 {
+			t.Fatalf("a denied program ended with %d, and printed %q", got.Code, got.stdout)
+		}
+	}
+}
+
+// hashingTakesTime runs programs that take several seconds to hash, and next to none to run.
+func (s *suite) hashingTakesTime(t *testing.T) {
+	box := s.fork(t)
+	box.output(shell("cp /bin/true large; truncate -s 100M large"))
+	command := shell("for i in $(seq 40); do ./large; done")
+	command.Trace, command.WallTime = &process.Trace{Deny: []string{"no digest"}}, 200*time.Millisecond
+	box.expectStatus(command, process.Timeout)
+}
+
+// ptraces reports whether a traced command is followed by the guest.
+func (s *suite) ptraces(t *testing.T) bool {
+	command := shell("grep TracerPid /proc/self/status | cut -f2")
+	command.Trace = &process.Trace{}
+	return s.fork(t).output(command) != "0"
+}
+
 // traceDebugger makes a debugger of a Python that links to ptrace in place of chroot.
 func (s *suite) traceDebugger(t *testing.T) {
 	const build = `import os, sys
@@ -94,6 +127,6 @@ print(os.waitpid(pid, 0)[1], ptrace(16, int(sys.argv[1]), 0, 0))`
 	equal(t, row.Stdout, s.rollout(t, task, who, "").Stdout)
 	if s.runtime != "gvisor" { // where an old one has every process traced in any case
 		equal(t, row.Stdout, "0 0\n")
-		equal(t, row.Trace.Truncated, true)
+		equal(t, row.Trace.Truncated, s.ptraces(t)) // the kernel's tracer is in no debugger's way
 	}
 }

@@ -24,6 +24,8 @@ type clock struct {
 	cpu  time.Duration // as measured
 	wall time.Duration // without load or emulation
 	real time.Duration // with them
+	// tracing is the CPU time of the guest's tracer, for which the command had to wait.
+	tracing time.Duration
 }
 
 func newClock(machine Machine, scale float64, now time.Time) clock {
@@ -35,18 +37,20 @@ func newClock(machine Machine, scale float64, now time.Time) clock {
 func (c *clock) advance(now time.Time, event wire.Event, paused bool) {
 	// A guest counts the time that its CPU was not running on a real one; the
 	// host counts the VMM's own work. The lesser is nearer the truth.
-	cpu := event.CPU
+	cpu, tracing := event.CPU, event.Tracing
 	if host, ok := c.machine.CPU(); ok {
 		cpu = min(cpu, host-c.hostAtStart)
+		tracing = min(tracing, host-c.hostAtStart-cpu)
 	}
-	used := max(0, cpu-c.cpu)
+	used, traced := max(0, cpu-c.cpu), max(tracing, c.tracing)-c.tracing
 	elapsed := min(now.Sub(c.lastEvent), longestGap)
-	c.cpu, c.lastEvent = c.cpu+used, now
+	c.cpu, c.tracing, c.lastEvent = c.cpu+used, c.tracing+traced, now
 	if paused {
 		return
 	}
 	c.real += elapsed
 	computing := min(used, elapsed)
+	computing += min(traced, elapsed-computing)
 	c.wall += time.Duration(float64(computing) / c.scale)
 	if !event.Runnable { // otherwise the rest was spent waiting for a CPU
 		c.wall += elapsed - computing

@@ -29,9 +29,10 @@ type execution struct {
 	kill       func()
 	unequipped bool
 	report     []byte
+	rest       rest
 }
 
-func (r *remote) Exec(ctx context.Context, command process.Command) (process.Exit, error) {
+func (r *remote) Exec(ctx context.Context, command process.Command) (exit process.Exit, err error) {
 	if err := ctx.Err(); err != nil {
 		return process.Exit{}, err
 	}
@@ -41,6 +42,10 @@ func (r *remote) Exec(ctx context.Context, command process.Command) (process.Exi
 	}
 	if command.Terminal != nil {
 		request.Terminal = &command.Terminal.Size
+	}
+	if follower, ok := r.machine.(Follower); ok && command.Trace != nil {
+		complete := follower.Follow(request)
+		defer func() { exit.Report = complete(exit.Report) }()
 	}
 	first := !r.used.Swap(true)
 	e := &execution{Command: command, clock: newClock(r.machine, r.scale, time.Now())}
@@ -54,8 +59,10 @@ func (r *remote) Exec(ctx context.Context, command process.Command) (process.Exi
 	e.kill = sync.OnceFunc(func() { go r.kill(c, finished) })
 	defer context.AfterFunc(ctx, e.kill)()
 	e.sendInput(c, finished)
+	e.rest = rest{remote: r, target: c.stream, paused: command.Paused}
+	defer e.rest.end()
 
-	exit, err := e.follow(c)
+	exit, err = e.follow(c)
 	switch {
 	case ctx.Err() != nil:
 		return exit, ctx.Err()
@@ -162,8 +169,10 @@ func (e *execution) output(to io.Writer, written *int64, data []byte) error {
 }
 
 func (e *execution) account(event wire.Event) {
-	e.clock.advance(time.Now(), event, e.Paused != nil && e.Paused())
+	now, paused := time.Now(), e.Paused != nil && e.Paused()
+	e.clock.advance(now, event, e.rest.end() || paused)
 	running := event.Status == ""
+	e.rest.consider(now, event, paused && running && e.limit == "")
 	// CPU time also counts at the end, so that the verdict does not hang on when we looked.
 	if e.clock.overCPU(e.CPUTime) || running && e.clock.overWall(e.WallTime) {
 		e.stop(process.Timeout)
