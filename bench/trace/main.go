@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -89,10 +88,13 @@ func workloads(problems []rig.Problem, runtime string) []workload {
 	for _, problem := range problems {
 		humanEval.rollouts = append(humanEval.rollouts, problem.Rollout())
 	}
-	turns := cmp.Or(map[string]int{"gvisor": 5, "qemu": 2}[runtime], 33)
+	turns, slow := 33, runtime == "gvisor" || runtime == "qemu"
+	if slow {
+		turns = 2
+	}
 	programs := 6*turns + 2
 	all := []workload{humanEval, {fmt.Sprintf("Script of %d programs", programs), script(fmt.Sprintf(chores, turns)), programs, 12}}
-	if runtime == "qemu" {
+	if slow {
 		return all
 	}
 	return append(all, workload{fmt.Sprintf("%d times `/bin/true`", programs), script(fmt.Sprintf(spawns, programs)), programs + 1, 0})
