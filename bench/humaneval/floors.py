@@ -1,9 +1,10 @@
 """The least that a fork for each sample can cost: no limits, no queue, no output, no hidden tests.
 
-    floors.py PROGRAMS WORKERS [ROOT]
+    floors.py PROGRAMS WORKERS [ROOT [apart]]
 
 PROGRAMS has one JSON string a line. With ROOT, each fork gets six new namespaces, an overlay on
-ROOT and its own /proc. Prints a JSON list that says which programs ran to their end.
+ROOT and its own /proc. With "apart" it also forks again, as a grader that hides its tests must,
+though nothing crosses between the two. Prints a JSON list that says which programs ran to their end.
 """
 
 import ctypes
@@ -51,10 +52,12 @@ def isolate(root: str, scratch: str) -> None:
     os.chdir("/")
 
 
-def run(program: str, root: str | None, scratch: str) -> int:
+def run(program: str, root: str | None, scratch: str, apart: bool) -> int:
     try:
         if root:
             isolate(root, scratch)
+        if apart and os.fork() != 0:
+            return os.wait()[1] and 1
         exec(program, {})  # noqa: S102
     except BaseException:  # noqa: BLE001
         traceback.print_exc()
@@ -85,7 +88,7 @@ def main() -> None:
         if root:  # a PID namespace is for children, so asking here saves a second fork
             check(libc.unshare(NEW_PID))
         if (pid := os.fork()) == 0:
-            os._exit(run(program, root, scratch))
+            os._exit(run(program, root, scratch, len(sys.argv) > 4))
         if root:
             check(libc.setns(own_pids, NEW_PID))
         running[pid] = index

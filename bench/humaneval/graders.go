@@ -134,7 +134,7 @@ func (b *bench) pythonNote(ctx context.Context) (string, error) {
 	return fmt.Sprintf(" (on Python %s, not the sandbox's build)", bytes.TrimSpace(outside)), nil
 }
 
-func (b *bench) floor(isolated bool) func(context.Context) (grader, error) {
+func (b *bench) floor(isolated bool, more ...string) func(context.Context) (grader, error) {
 	path := filepath.Join(b.scratch, "programs.jsonl")
 	grade := func(ctx context.Context, samples []sample, workers int) (passed []bool, _ time.Duration, _ error) {
 		if err := writeLines(path, samples, func(s sample) any { return s.program() }); err != nil {
@@ -142,7 +142,7 @@ func (b *bench) floor(isolated bool) func(context.Context) (grader, error) {
 		}
 		args := []string{"-c", floors, path, fmt.Sprint(workers)}
 		if isolated {
-			args = append(args, b.root)
+			args = append(append(args, b.root), more...)
 		}
 		printed, usage, err := rig.Output(rig.Command(ctx, *python, args...))
 		if err == nil {
