@@ -24,6 +24,8 @@ const (
 	maxGroupRows  = 1 << 16
 	maxGroupBytes = 32 << 20
 	rowsAtOnce    = 64
+	// Each column of each file being written has a buffer of this size.
+	pageSize = 64 << 10
 )
 
 // longColumns get no statistics, which would copy whole values into the footer.
@@ -56,7 +58,8 @@ type groupWriter[Row any] struct {
 
 func newGroupWriter[Row any](w io.Writer, metadata map[string]string, longColumns [][]string) *groupWriter[Row] {
 	options := []parquet.WriterOption{
-		parquet.Compression(&parquet.Zstd),
+		parquet.Compression(pageCodec{&parquet.Zstd}),
+		parquet.PageBufferSize(pageSize),
 		parquet.MaxRowsPerRowGroup(maxGroupRows),
 		// The plainest page format and string encoding, which old readers know too.
 		parquet.DataPageVersion(1),

@@ -40,7 +40,7 @@ func draftName(part string) string { return draftPrefix + strings.TrimSuffix(par
 // publish fails with fs.ErrExist if another collector got to the part first.
 func (d draft) publish(ctx context.Context, results store.Store, part string) error {
 	err := results.Create(ctx, draftName(part), func(to io.Writer) error {
-		packed, err := zstd.NewWriter(to, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
+		packed, err := zstd.NewWriter(to, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(256<<10))
 		if err != nil {
 			return err
 		}

@@ -20,8 +20,9 @@ const partRowsKey = "rollfarm.part_rows"
 
 // tablesOf returns the folders of the side tables that hold something of the rows.
 func tablesOf(rows map[int64]tasks.Result) (folders []string) {
+	var row tasks.Result // one for all, as it goes on the heap
 	for _, table := range datasets.Tables {
-		for _, row := range rows {
+		for _, row = range rows {
 			if table.Has(&row) {
 				folders = append(folders, table.Folder())
 				break

@@ -101,16 +101,19 @@ func (w *Worker) Run(ctx context.Context) error {
 // fillSlot runs one rollout after another, for as long as the desk has one waiting.
 func (w *Worker) fillSlot(c *claim) {
 	for c != nil {
-		committed, fault := w.handle(c.ctx, c.work, c.received)
+		began := time.Now()
+		committed, fault := w.handle(c, began)
+		c.took += time.Since(began)
 		c = w.desk.finish(c, committed, fault)
 	}
 }
 
 // handle returns neither a commit nor a fault if it was stopped.
-func (w *Worker) handle(ctx context.Context, work bus.Work, received time.Time) (committed bool, fault error) {
+func (w *Worker) handle(c *claim, began time.Time) (committed bool, fault error) {
+	ctx, work := c.ctx, c.work
 	w.metrics.busy.Inc()
 	defer w.metrics.busy.Dec()
-	waited := work.Waited + time.Since(received)
+	waited := work.Waited + began.Sub(c.received)
 	rollout, fault := w.Plans.Rollout(ctx, work.Plan, work.Job, work.Index)
 	subject := func() string { return fmt.Sprintf("rollout %d of job %s", work.Index, work.Job) }
 	if fault == nil {
@@ -119,9 +122,11 @@ func (w *Worker) handle(ctx context.Context, work bus.Work, received time.Time) 
 		fault = w.attempt(ctx, rollout, func(row tasks.Result) error {
 			row.Worker = w.Offer.Name
 			row.QueueMS += milliseconds(waited)
+			asked := time.Now()
 			if err := w.commit(ctx, work, row); err != nil {
 				return err
 			}
+			c.took -= time.Since(asked)
 			committed = true
 			w.metrics.observe(&row)
 			return nil

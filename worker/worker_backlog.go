@@ -20,10 +20,12 @@ const (
 
 // claim is a rollout that a worker holds. It has a context from when it is started.
 type claim struct {
-	work              bus.Work
-	received, started time.Time
-	ctx               context.Context
-	stop              context.CancelFunc
+	work     bus.Work
+	received time.Time
+	ctx      context.Context
+	stop     context.CancelFunc
+	// took leaves out the wait for its commit: a busy server is the last reason to send it more reports.
+	took time.Duration
 }
 
 // backlog keeps quick rollouts waiting on the worker. A slot then never waits for
@@ -62,7 +64,7 @@ func (b *backlog) dequeue(now time.Time) *claim {
 
 func (b *backlog) start(c *claim, now time.Time) *claim {
 	c.ctx, c.stop = context.WithCancel(b.ctx)
-	c.started, b.lastStart = now, now
+	b.lastStart = now
 	return c
 }
 

@@ -3,7 +3,6 @@ package worker
 import (
 	"context"
 	"maps"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -127,7 +126,7 @@ func (d *desk) finish(c *claim, committed bool, fault error) (next *claim) {
 	work, now := c.work, time.Now()
 	d.change(func() {
 		c.stop()
-		d.learn(now.Sub(c.started), committed && d.reserved == 0)
+		d.learn(c.took, committed && d.reserved == 0)
 		next = d.dequeue(now)
 		delete(d.held, work.Ref)
 		switch {
@@ -165,6 +164,20 @@ func (w *Worker) nextReport(beat bool) bus.Report {
 	return r
 }
 
+// gather lets quick rollouts that one commit released share a report.
+func (d *desk) gather() {
+	d.mu.Lock()
+	quick := d.ahead > 0 && d.running > 0
+	d.mu.Unlock()
+	if quick {
+		time.Sleep(time.Millisecond)
+	}
+	select {
+	case <-d.news: // the report will have it
+	default:
+	}
+}
+
 // keepReporting sends news as it comes, so what ends while one report goes out shares the next.
 func (w *Worker) keepReporting(ctx context.Context) {
 	beats := time.NewTimer(0)
@@ -173,7 +186,7 @@ func (w *Worker) keepReporting(ctx context.Context) {
 		beat := false
 		select {
 		case <-w.desk.news:
-			runtime.Gosched() // those that one commit woke together can then share a report
+			w.desk.gather()
 		case <-beats.C:
 			beat = true
 		case <-ctx.Done():

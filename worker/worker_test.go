@@ -142,12 +142,15 @@ func TestWorkerReportsEveryKindOfFault(t *testing.T) {
 
 func TestWorkerKeepsAResultWhoseCleanUpFails(t *testing.T) {
 	q := newQueue(t, 1, 0)
+	committed := make(chan struct{})
 	stop := q.start("w", 1, func(ctx context.Context, r tasks.Rollout, commit commitFunc) error {
+		defer close(committed)
 		return errors.Join(commitZero(ctx, r, commit), errors.New("destroy failed"))
 	})
 	if row := q.next(); row.Reward == nil || *row.Reward != 0 || row.Worker != "w" || row.QueueMS <= 0 {
 		t.Errorf("%+v", row)
 	}
+	<-committed // the log may show a result before its worker knows
 	stop()
 	for { // with no worker, a job that had anything left to run would have a reason to wait
 		workers, err := schedule.Workers(t.Context(), q.bus)

@@ -41,11 +41,11 @@ func needsSandboxes(ctx context.Context, dir home.Dir, compiled datasets.Compile
 	if !onlyReplies && !slices.Contains([]string{tasks.AgentSamples, tasks.AgentNop, tasks.AgentOracle}, agent.Kind) {
 		return true
 	}
-	for rollout, err := range firstRollouts(ctx, dir, compiled.Digest) {
-		if err != nil || len(rollout.Task.Steps) > 0 {
+	for task, err := range plan.NewReader(dir.Blobs()).Tasks(ctx, compiled.Digest) {
+		if err != nil || len(task.Steps) > 0 {
 			return true
 		}
-		if scorer, err := scoring.For(rollout.Task.Score); err != nil || scorer.NeedsSandbox() {
+		if scorer, err := scoring.For(task.Score); err != nil || scorer.NeedsSandbox() {
 			return true
 		}
 	}

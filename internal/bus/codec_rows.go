@@ -4,6 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"reflect"
+	"slices"
+	"strings"
 
 	"github.com/fxamacker/cbor/v2"
 
@@ -29,8 +32,18 @@ var (
 	}.DecMode()
 )
 
+// sparseRow points to a tasks.Result whose zero fields, which most are, go unwritten.
+var sparseRow = func() reflect.Type {
+	fields := slices.Collect(reflect.TypeFor[tasks.Result]().Fields())
+	for i, field := range fields {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		fields[i].Tag = reflect.StructTag(`cbor:"` + name + `,omitzero"`)
+	}
+	return reflect.PointerTo(reflect.StructOf(fields))
+}()
+
 func encodeRow(result *tasks.Result) ([]byte, error) {
-	data, err := rowEncoder.Marshal(result)
+	data, err := rowEncoder.Marshal(reflect.ValueOf(result).Convert(sparseRow).Interface())
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrBadResult, err)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"runtime"
 	"strconv"
 	"sync"
 	"time"
@@ -21,7 +20,9 @@ const (
 	// maxIndexes keeps a record's header within what a worker's tunnel lets through.
 	maxIndexes = 768
 	// patience is how long a batch waits for the one before it, which may have been lost.
-	patience = 250 * time.Millisecond
+	patience = time.Second
+	// linger is how long it then waits for callers who came together before.
+	linger = time.Millisecond
 )
 
 // committer adds to the results log, which is all that a worker may do with JetStream.
@@ -32,6 +33,8 @@ type committer struct {
 	mu sync.Mutex
 	// latest is each range's newest batch, until that has been answered.
 	latest map[Range]*batch
+	// pending counts the rows of unanswered batches, and crowd is about the most that there lately were.
+	pending, crowd int
 }
 
 // batch is a record in the making. It is sent by the caller who began it.
@@ -39,6 +42,8 @@ type batch struct {
 	indexes, rows []byte
 	count         int
 	sealed        bool
+	// gathered, if its sender lingers, is closed once the crowd is back.
+	gathered chan struct{}
 
 	// Once answered is closed, err is the outcome, unless the sender gave up.
 	answered chan struct{}
@@ -98,6 +103,10 @@ func (c *committer) join(r Range, index int64, row []byte) (b *batch, first bool
 		c.latest[r] = b
 	}
 	b.add(index, row)
+	if c.pending++; b.gathered != nil && c.pending >= c.crowd {
+		close(b.gathered)
+		b.gathered = nil
+	}
 	return b, first, after
 }
 
@@ -110,21 +119,35 @@ func (c *committer) lead(ctx context.Context, r Range, b, after *batch) error {
 		case <-ctx.Done():
 		}
 	}
-	runtime.Gosched() // others may be ready to join
-	c.mu.Lock()
-	b.sealed = true
-	c.mu.Unlock()
+	c.seal(b)
 
 	b.err = c.store(ctx, r, b)
 	b.givenUp = b.err != nil && ctx.Err() != nil
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.crowd, c.pending = max(c.pending, c.crowd*3/4), c.pending-b.count
 	if c.latest[r] == b {
 		delete(c.latest, r)
 	}
 	close(b.answered)
 	return b.err
+}
+
+func (c *committer) seal(b *batch) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pending < c.crowd {
+		gathered := make(chan struct{})
+		b.gathered = gathered
+		c.mu.Unlock()
+		select {
+		case <-gathered:
+		case <-time.After(linger):
+		}
+		c.mu.Lock()
+	}
+	b.sealed = true
 }
 
 // store sends a large result in chunks, with its record last, so that no reader meets half of one.

@@ -135,12 +135,12 @@ func (l *Link) Flush() { _ = l.conn.FlushTimeout(2 * time.Second) }
 
 // Obey passes on orders, from one goroutine, until ctx ends.
 func (l *Link) Obey(ctx context.Context, obey func(Orders)) error {
-	return listen(ctx, l.conn, toPrefix+l.id+".orders", func(_ *nats.Msg, orders Orders) { obey(orders) })
+	return listen(ctx, l.conn, toPrefix+l.id+".orders", func(_ *nats.Msg, orders foldedOrders) { obey(orders.unfold()) })
 }
 
 // Order sends orders to a worker. They may not arrive.
 func (b *Bus) Order(worker string, orders Orders) error {
-	return send(b.conn, toPrefix+worker+".orders", orders)
+	return send(b.conn, toPrefix+worker+".orders", fold(orders))
 }
 
 // Hear passes on every worker's reports, from one goroutine, until ctx ends.

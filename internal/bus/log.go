@@ -124,7 +124,7 @@ func (b *Bus) Read(ctx context.Context, r Range, after uint64, visit func(Record
 
 // Follow sends the range's records after a sequence in order, old and new, until ctx ends.
 func (b *Bus) Follow(ctx context.Context, r Range, after uint64) (<-chan Record, error) {
-	records := make(chan Record, 16)
+	records := make(chan Record, 64)
 	return records, follow(ctx, b.results, resultPrefix+r.key(), after, func(msg *jetstream.RawStreamMsg) {
 		select {
 		case records <- newRecord(r, msg):

@@ -31,14 +31,20 @@ func (c *cache[T]) get(ctx context.Context, key string, load func() (T, error)) 
 			return e.value, e.err
 		}
 		select {
-		case <-e.ready:
-			// A failure may be the other caller's own, such as its context ending.
-			if e.err == nil {
-				return e.value, nil
+		case <-e.ready: // nearly always, and then ctx need not make its channel
+		default:
+			select {
+			case <-e.ready:
+			case <-ctx.Done():
+				var none T
+				return none, ctx.Err()
 			}
-		case <-ctx.Done():
-			var none T
-			return none, ctx.Err()
+		}
+		// A failure may be the other caller's own, such as its context ending.
+		if e.err == nil {
+			return e.value, nil
+		} else if ctx.Err() != nil {
+			return e.value, ctx.Err()
 		}
 	}
 }
@@ -63,4 +69,10 @@ func (c *cache[T]) forget(failed *entry[T]) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.entries = slices.DeleteFunc(c.entries, func(e *entry[T]) bool { return e == failed })
+}
+
+func (c *cache[T]) drop(key string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.entries = slices.DeleteFunc(c.entries, func(e *entry[T]) bool { return e.key == key })
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -131,5 +132,32 @@ func TestSeeds(t *testing.T) {
 	}
 	if len(grader) != 4 {
 		t.Errorf("%d distinct grader seeds, want 4", len(grader))
+	}
+}
+
+func TestAReaderHoldsFewChunksOfALongPlan(t *testing.T) {
+	dir, digest, m := writePlan(t, slices.Repeat([]Span{{Count: 1, Completion: strings.Repeat("x", maxChunkBytes)}}, 2)...)
+	reader, ids := NewReader(dir), ""
+	for task, err := range reader.Tasks(t.Context(), digest) {
+		must(t, err)
+		ids += task.ID
+	}
+	if held := len(reader.chunks.entries); ids != "001122" || held != chunksBehind {
+		t.Errorf("tasks %s, with %d of %d chunks held", ids, held, len(m.Chunks))
+	}
+}
+
+func TestPlansThatShareAChunkKeepTheirOwnSeeds(t *testing.T) {
+	dir, task := blob.Dir(t.TempDir()), tasks.Task{ID: "t"}
+	reader := NewReader(dir)
+	for _, seed := range []int64{1, 2, 1} {
+		w := NewWriter(dir, "n", seed, tasks.Agent{})
+		must(t, errors.Join(w.AddTask(task), w.AddSpan(t.Context(), Span{Count: 1})))
+		digest, _, err := w.Close(t.Context())
+		must(t, err)
+		want, _ := graderSeed(seed, &task)
+		if r, err := reader.Rollout(t.Context(), digest, "job", 0); err != nil || r.GraderSeed != want {
+			t.Errorf("seed %d: the grader's is %d (%v), want %d", seed, r.GraderSeed, err, want)
+		}
 	}
 }

@@ -2,11 +2,10 @@ package plan
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"io"
+	"iter"
 	"sort"
 	"strconv"
 	"sync/atomic"
@@ -14,6 +13,9 @@ import (
 	"github.com/rollfarm/rollfarm/internal/blob"
 	"github.com/rollfarm/rollfarm/tasks"
 )
+
+// chunksBehind is how many chunks of one plan stay in memory while it is read in order.
+const chunksBehind = 4
 
 // Reader reads stored plans. It is safe for concurrent use. What it returns is
 // shared between callers, who must not change it.
@@ -43,19 +45,6 @@ func (r *Reader) Manifest(ctx context.Context, digest string) (*Manifest, error)
 	})
 }
 
-// Environments returns a plan's distinct environments, in order of first use.
-func (r *Reader) Environments(ctx context.Context, digest string) ([]tasks.Environment, error) {
-	m, err := r.Manifest(ctx, digest)
-	if err != nil {
-		return nil, err
-	}
-	var environments []tasks.Environment
-	if err := r.load(ctx, m.Environments, &environments); err != nil {
-		return nil, err
-	}
-	return environments, nil
-}
-
 // Rollout returns the rollout at index. Attempt is left for the caller.
 func (r *Reader) Rollout(ctx context.Context, digest, jobID string, index int64) (tasks.Rollout, error) {
 	m, err := r.Manifest(ctx, digest)
@@ -66,7 +55,7 @@ func (r *Reader) Rollout(ctx context.Context, digest, jobID string, index int64)
 	if c < 0 || index >= m.Rollouts {
 		return tasks.Rollout{}, fmt.Errorf("plan %s has %d rollouts, so none at index %d", digest, m.Rollouts, index)
 	}
-	chunk, err := r.chunk(ctx, m.Chunks[c])
+	chunk, err := r.chunk(ctx, m, c)
 	if err != nil {
 		return tasks.Rollout{}, err
 	}
@@ -96,8 +85,8 @@ func (r *Reader) FirstRollouts(ctx context.Context, digest string) (map[string]i
 		return nil, err
 	}
 	first := map[string]int64{}
-	for _, c := range m.Chunks {
-		chunk, err := r.chunk(ctx, c)
+	for c := range m.Chunks {
+		chunk, err := r.chunk(ctx, m, c)
 		if err != nil {
 			return nil, err
 		}
@@ -110,6 +99,25 @@ func (r *Reader) FirstRollouts(ctx context.Context, digest string) (map[string]i
 	return first, nil
 }
 
+// Tasks yields the tasks in order, and one that spans chunks once for each. An error ends the sequence.
+func (r *Reader) Tasks(ctx context.Context, digest string) iter.Seq2[*tasks.Task, error] {
+	return func(yield func(*tasks.Task, error) bool) {
+		m, err := r.Manifest(ctx, digest)
+		for c := 0; err == nil && c < len(m.Chunks); c++ {
+			var chunk *chunkBody
+			chunk, err = r.chunk(ctx, m, c)
+			for i := 0; err == nil && i < len(chunk.Tasks); i++ {
+				if !yield(&chunk.Tasks[i], nil) {
+					return
+				}
+			}
+		}
+		if err != nil {
+			yield(nil, err)
+		}
+	}
+}
+
 // Extent returns the first index of a rollout's task, and the one after its last.
 // It looks no further once they are more than most apart.
 func (r *Reader) Extent(ctx context.Context, digest string, index, most int64) (first, end int64, err error) {
@@ -118,8 +126,8 @@ func (r *Reader) Extent(ctx context.Context, digest string, index, most int64) (
 		return 0, 0, err
 	}
 	from := max(0, sort.Search(len(m.Chunks), func(i int) bool { return m.Chunks[i].First > index })-1)
-	for _, c := range m.Chunks[from:] {
-		chunk, err := r.chunk(ctx, c)
+	for c := from; c < len(m.Chunks); c++ {
+		chunk, err := r.chunk(ctx, m, c)
 		if err != nil {
 			return 0, 0, err
 		}
@@ -134,68 +142,13 @@ func (r *Reader) Extent(ctx context.Context, digest string, index, most int64) (
 	return first, end, nil
 }
 
-// EachEnvironment visits each index, of count from first, at which the environment changes.
-// Equal keys mean equal environments, in any plan.
-func (r *Reader) EachEnvironment(ctx context.Context, digest string, first, count int64, visit func(index int64, key string)) error {
-	m, err := r.Manifest(ctx, digest)
-	if err != nil {
-		return err
-	}
-	if only, err := r.onlyEnvironment(ctx, m); err != nil {
-		return err
-	} else if only != "" && first < m.Rollouts && count > 0 {
-		visit(first, only)
-		return nil
-	}
-	last := ""
-	for i, c := range m.Chunks {
-		if c.First >= first+count || i+1 < len(m.Chunks) && m.Chunks[i+1].First <= first {
-			continue
+func (r *Reader) chunk(ctx context.Context, m *Manifest, i int) (*chunkBody, error) {
+	return r.chunks.get(ctx, m.Chunks[i].Blob, func() (*chunkBody, error) {
+		if i >= chunksBehind { // plans are mostly read in order, so a long one need hold no more than a short one
+			r.chunks.drop(m.Chunks[i-chunksBehind].Blob)
 		}
-		chunk, err := r.chunk(ctx, c)
-		if err != nil {
-			return err
-		}
-		task := -1
-		for _, row := range chunk.Rows {
-			if row.Task == task || row.Task < 0 || row.Task >= len(chunk.Tasks) || row.First+row.Count <= first || row.First >= first+count {
-				continue
-			}
-			task = row.Task
-			key, err := environmentKey(chunk.Tasks[task].Environment)
-			if err != nil {
-				return err
-			}
-			if key != last {
-				last = key
-				visit(max(first, row.First), key)
-			}
-		}
-	}
-	return nil
-}
-
-// onlyEnvironment returns the key of a plan's environment, or "" if it has several. Most have one, which spares reading their chunks.
-func (r *Reader) onlyEnvironment(ctx context.Context, m *Manifest) (string, error) {
-	return r.onlyKeys.get(ctx, m.Environments, func() (string, error) {
-		var all []tasks.Environment
-		if err := r.load(ctx, m.Environments, &all); err != nil || len(all) != 1 {
-			return "", err
-		}
-		return environmentKey(all[0])
-	})
-}
-
-func environmentKey(environment tasks.Environment) (string, error) {
-	text, err := json.Marshal(environment)
-	sum := sha256.Sum256(text)
-	return hex.EncodeToString(sum[:8]), err
-}
-
-func (r *Reader) chunk(ctx context.Context, c Chunk) (*chunkBody, error) {
-	return r.chunks.get(ctx, c.Blob, func() (*chunkBody, error) {
 		body := new(chunkBody)
-		err := r.load(ctx, c.Blob, body)
+		err := r.load(ctx, m.Chunks[i].Blob, body)
 		body.seeds = make([]atomic.Pointer[seedPair], len(body.Tasks))
 		return body, err
 	})
