@@ -1,181 +1,78 @@
 // Command fleet measures a real server, with its NATS and Temporal, under simulated hosts:
 // real workers on real tunnels, which run no sandbox and pass each rollout at once.
+// Bare JetStream, doing the least that a queue of tasks and a log of results need, is the yardstick.
 package main
 
 import (
-	"bufio"
 	"context"
-	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
-	"io"
-	"log"
-	"log/slog"
-	"net/http"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"runtime/debug"
-	"sync"
 	"syscall"
-	"time"
 
-	"github.com/rollfarm/rollfarm/datasets"
-	"github.com/rollfarm/rollfarm/internal/blob"
-	"github.com/rollfarm/rollfarm/internal/bus"
-	"github.com/rollfarm/rollfarm/internal/client"
-	"github.com/rollfarm/rollfarm/internal/plan"
-	"github.com/rollfarm/rollfarm/tasks"
-	"github.com/rollfarm/rollfarm/worker"
-	"github.com/rollfarm/rollfarm/worker/uplink"
+	"github.com/rollfarm/rollfarm/bench/internal/figure"
+	"github.com/rollfarm/rollfarm/bench/internal/rig"
 )
 
 var (
-	program  = flag.String("rollfarm", "bin/rollfarm", "the program to measure")
-	rollouts = flag.Int64("rollouts", 1_000_000, "the larger job; the smaller is a tenth of it")
+	rollouts = flag.Int("rollouts", 400_000, "rollouts of each job, and tasks for bare JetStream")
 	workers  = flag.Int("workers", 1000, "simulated hosts")
 	slots    = flag.Int("slots", 8, "slots on each")
+	rounds   = flag.Int("rounds", 3, "times to measure each")
 )
 
-func main() {
-	flag.Parse()
+func main() { rig.Main(run) }
+
+func run(ctx context.Context, scratch string) error {
+	if min(*rollouts, *workers, *slots) < 1 {
+		return fmt.Errorf("-rollouts, -workers and -slots must be at least 1, not %d, %d and %d", *rollouts, *workers, *slots)
+	}
 	debug.SetGCPercent(400) // the hosts share the server's cores, and their memory is not what is measured
-	fmt.Printf("Simulated hosts: %d, with %d slots each.\n\n", *workers, *slots)
-	fmt.Println("| Rollouts | A second | Server's peak memory | Server's CPU for each | Hosts with rows |\n|---|---|---|---|---|")
-	for _, n := range []int64{*rollouts / 10, *rollouts} {
-		if err := measure(n); err != nil {
-			log.Fatal(err)
-		}
-	}
-}
-
-func measure(n int64) error {
-	dir, err := os.MkdirTemp("", "rollfarm-fleet")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	server, farm, err := serve(dir)
-	if err != nil {
-		return err
-	}
-	ctx, stop := context.WithCancel(context.Background())
-	var hosts sync.WaitGroup
-	var took time.Duration
-	var results string
-	if err = simulate(ctx, &hosts, farm, dir); err == nil {
-		took, results, err = runJob(ctx, farm, n)
-	}
-	stop()
-	hosts.Wait()
-	peak := peakMemory(server.Process.Pid)
-	if err = errors.Join(err, server.Process.Signal(syscall.SIGTERM), server.Wait()); err != nil {
-		return err
-	}
-	used, err := check(results, n)
-	cpu := server.ProcessState.UserTime() + server.ProcessState.SystemTime()
-	fmt.Printf("| %d | %.0f | %d MiB | %d µs | %d |\n", n, float64(n)/took.Seconds(), peak>>10, cpu.Microseconds()/n, used)
-	return err
-}
-
-func serve(dir string) (*exec.Cmd, *client.Client, error) {
-	server := exec.Command(*program, "serve", "--no-worker", "--listen", "127.0.0.1:0", "--log-format", "json")
-	server.Env, server.SysProcAttr = append(os.Environ(), "ROLLFARM_HOME="+dir), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	stderr, err := server.StderrPipe()
-	if err == nil {
-		err = server.Start()
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	for lines := bufio.NewScanner(stderr); lines.Scan(); {
-		var line struct{ URL string }
-		if json.Unmarshal(lines.Bytes(), &line) == nil && line.URL != "" {
-			go func() { _, _ = io.Copy(io.Discard, stderr) }()
-			farm, err := client.New(line.URL, "", "")
-			return server, farm, err
-		}
-	}
-	return nil, nil, fmt.Errorf("the server did not start: %w", server.Wait())
-}
-
-type passAtOnce struct{}
-
-func (passAtOnce) Run(_ context.Context, r tasks.Rollout, commit func(tasks.Result) error) error {
-	row := tasks.NewResult(r)
-	row.Status, row.Reward, row.Passed, row.Verdict = tasks.StatusScored, new(1.0), new(true), tasks.VerdictPassed
-	row.Runtime, row.StartedAt = "simulated", time.Now().UTC()
-	return commit(row)
-}
-
-// simulate returns once all the hosts have joined.
-func simulate(ctx context.Context, hosts *sync.WaitGroup, farm *client.Client, dir string) error {
-	quiet := slog.New(slog.DiscardHandler)
-	plans := plan.NewReader(uplink.NewSupply(farm, blob.Dir(filepath.Join(dir, "fetched")), 1<<30, quiet))
-	for i := range *workers {
-		link, err := uplink.Join(ctx, farm, quiet)
-		if err != nil {
-			return err
-		}
-		offer := bus.Offer{Name: fmt.Sprint("host-", i), Slots: *slots, Runtimes: []bus.Runtime{{Name: "simulated", Isolation: tasks.IsolationNamespace}}}
-		hosts.Go(func() {
-			defer link.Close()
-			if err := (&worker.Worker{Offer: offer, Link: link.Link, Plans: plans, Runner: passAtOnce{}}).Run(ctx); err != nil {
-				log.Fatal(err)
-			}
+	fleets := []*fleet{{hosts: *workers, slots: *slots}, {hosts: 16, slots: 192}}
+	var bareCPU figure.Series
+	contenders := []figure.Contender{{Name: "Bare JetStream", Measure: func(ctx context.Context) (float64, error) {
+		defer noteCPU(&bareCPU, *rollouts)()
+		return bareJetStream(ctx, scratch, *rollouts)
+	}}}
+	for _, f := range fleets {
+		contenders = append(contenders, figure.Contender{
+			Name:    fmt.Sprintf("rollfarm, %s hosts of %d slots", figure.Number(float64(f.hosts)), f.slots),
+			Measure: func(ctx context.Context) (float64, error) { return f.measure(ctx, scratch, *rollouts) },
 		})
 	}
-	for list := (struct{ Workers []any }{}); len(list.Workers) < *workers; time.Sleep(100 * time.Millisecond) {
-		if err := farm.Call(ctx, http.MethodGet, "/v1/workers", nil, &list); err != nil && !client.Passing(err) {
-			return err
-		}
-	}
-	return nil
-}
-
-// runJob times a job from its submission to its seal.
-func runJob(ctx context.Context, farm *client.Client, n int64) (took time.Duration, results string, err error) {
-	var status struct{ ID, State, Results string }
-	job := fmt.Sprintf("tasks: [{id: one, score: {type: script, run: 'true'}}]\nagent: nop\nrollouts: %d\n", n)
-	began := time.Now()
-	for err = farm.Call(ctx, http.MethodPost, "/v1/jobs", map[string]string{"job": job}, &status); err == nil && status.State != "finished"; {
-		time.Sleep(100 * time.Millisecond)
-		err = farm.Call(ctx, http.MethodGet, "/v1/jobs/"+status.ID, nil, &status)
-	}
-	return time.Since(began), status.Results, err
-}
-
-// check reads every row, which refuses a rollout that has two, and counts the hosts.
-func check(dir string, n int64) (int, error) {
-	results, err := datasets.OpenResults(dir)
+	rates, err := figure.Interleave(ctx, *rounds, contenders...)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	hosts, passed := map[string]bool{}, int64(0)
-	for row, err := range results.Rows() {
-		if err != nil {
-			return 0, err
-		}
-		if hosts[row.Worker] = true; row.Passed != nil && *row.Passed {
-			passed++
-		}
+	bare := rates[0]
+	share := func(s figure.Series) float64 { return 100 * s.Median() / bare.Median() }
+	table := figure.Table{
+		Name:   "fleet",
+		Header: []string{"", "A second", "Range", "Against bare", "Server's CPU for each", "Hosts' CPU for each", "Server's peak memory", "Hosts with rows"},
+		Rows:   [][]string{{bare.Name, figure.Number(bare.Median()), bare.Spread(), "", figure.Number(bareCPU.Median()) + " µs", "in the server's", "", ""}},
+		Targets: []figure.Target{{
+			Measure: "Rollouts a second with " + figure.Number(float64(*workers)) + " simulated hosts, against bare JetStream",
+			Got:     share(rates[1]), Must: 40, Aim: 80, Unit: "%",
+		}},
 	}
-	if passed != n {
-		return 0, fmt.Errorf("%d of %d rollouts have a passing row", passed, n)
+	for i, f := range fleets {
+		rate := rates[i+1]
+		table.Rows = append(table.Rows, []string{
+			rate.Name, figure.Number(rate.Median()), rate.Spread(), figure.Number(share(rate)) + "%",
+			figure.Number(f.cpu.Median()) + " µs", figure.Number(f.hostsCPU.Median()) + " µs",
+			figure.Number(f.memory.Median()) + " MiB", figure.Number(f.used.Min()),
+		})
 	}
-	return len(hosts), nil
+	return figure.Publish(table)
 }
 
-// peakMemory is in KiB.
-func peakMemory(pid int) (peak int64) {
-	status, err := os.Open(fmt.Sprintf("/proc/%d/status", pid))
-	if err != nil {
-		return 0
+// noteCPU adds a sample: the microseconds that this process spends on each of n things, until stop is called.
+func noteCPU(series *figure.Series, n int) (stop func()) {
+	spent := func() float64 {
+		var usage syscall.Rusage
+		_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails only on bad arguments
+		return float64(usage.Utime.Nano()+usage.Stime.Nano()) / 1000
 	}
-	defer func() { _ = status.Close() }()
-	for lines := bufio.NewScanner(status); lines.Scan() && peak == 0; {
-		_, _ = fmt.Sscanf(lines.Text(), "VmHWM: %d", &peak)
-	}
-	return peak
+	before := spent()
+	return func() { series.Samples = append(series.Samples, (spent()-before)/float64(n)) }
 }
