@@ -8,10 +8,11 @@ import (
 	"time"
 
 	"github.com/rollfarm/rollfarm/tasks"
+	"github.com/rollfarm/rollfarm/worker/host"
 )
 
 const (
-	// forkOverhead is what a sandbox costs beyond the peak that its commands report.
+	// forkOverhead is what a new sandbox may cost beyond the peak that its commands report.
 	forkOverhead = 32 << 20
 	// rampUp is how long a new rollout may take to show in the host's figures.
 	rampUp = 4 * time.Second
@@ -19,6 +20,9 @@ const (
 	resample = 50 * time.Millisecond
 	// maxAppetites bounds the history of a worker that lives for months.
 	maxAppetites = 4096
+	// Above easyLoad threads for each core, starts are spaced out, by up to longestPause.
+	easyLoad     = 3
+	longestPause = 20 * time.Second
 )
 
 // DefaultSlots is how many of an agent's rollouts this host should run at most.
@@ -34,11 +38,14 @@ func DefaultSlots(agent tasks.Agent) int {
 	return 3 * cores
 }
 
-// Admission lets rollouts start, in order, as the host's memory allows. A rollout
-// is admitted once, for all of its forks, and one is always admitted.
+// Admission lets rollouts start, in order, as the host's memory and CPUs allow.
+// A rollout is admitted once, for all of its forks, and one is always admitted.
 type Admission struct {
-	measure func() memory
+	measure func() host.Memory
+	load    func() float64
 	now     func() time.Time
+	// unpaced is how many may be busy before load counts.
+	unpaced int
 	// turn is held by the first in line, whom left wakes.
 	turn, left chan struct{}
 	// queued counts the rollouts in admit, and refused says that the first has found no room.
@@ -46,7 +53,9 @@ type Admission struct {
 	refused atomic.Bool
 
 	mu       sync.Mutex
-	sample   memory
+	sample   host.Memory
+	pause    time.Duration // between starts, at the sampled load
+	entered  time.Time
 	sampled  time.Time
 	capacity int64 // what would be available with nothing running
 	running  map[*ticket]struct{}
@@ -58,23 +67,26 @@ type ticket struct {
 	snapshot string
 	limit    int64
 	admitted time.Time
+	// idle, which may be nil, reports that it only waits: for a server, or for a caller.
+	idle func() bool
 }
 
 // appetite is what recent rollouts have peaked at, in bytes.
 type appetite struct{ usual, high int64 }
 
 // NewAdmission returns an Admission that watches this host, and this process's cgroup.
-func NewAdmission() *Admission { return newAdmission(newMemoryGauge("/").read, time.Now) }
+func NewAdmission() *Admission { return newAdmission(host.MemoryGauge(), host.Load, time.Now) }
 
-func newAdmission(measure func() memory, now func() time.Time) *Admission {
+func newAdmission(measure func() host.Memory, load func() float64, now func() time.Time) *Admission {
 	return &Admission{
-		measure: measure, now: now, turn: make(chan struct{}, 1), left: make(chan struct{}, 1),
+		measure: measure, load: load, now: now, unpaced: 8 * runtime.GOMAXPROCS(0),
+		turn: make(chan struct{}, 1), left: make(chan struct{}, 1),
 		running: map[*ticket]struct{}{}, appetites: map[string]appetite{},
 	}
 }
 
 // admit waits for room. The caller calls leave with the rollout's peak, once its forks are gone.
-func (a *Admission) admit(ctx context.Context, snapshot string, limit int64) (leave func(peak int64), err error) {
+func (a *Admission) admit(ctx context.Context, snapshot string, limit int64, idle func() bool) (leave func(peak int64), err error) {
 	a.queued.Add(1)
 	defer a.queued.Add(-1)
 	select {
@@ -84,7 +96,7 @@ func (a *Admission) admit(ctx context.Context, snapshot string, limit int64) (le
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	t := &ticket{snapshot: snapshot, limit: limit}
+	t := &ticket{snapshot: snapshot, limit: limit, idle: idle}
 	for !a.enter(t) {
 		a.refused.Store(true)
 		select {
@@ -113,12 +125,19 @@ func (a *Admission) enter(t *ticket) bool {
 	now := a.now()
 	if now.Sub(a.sampled) >= resample {
 		a.sample, a.sampled = a.measure(), now
-		if len(a.running) == 0 || a.sample.available > a.capacity {
-			a.capacity = a.sample.available
+		if len(a.running) == 0 || a.sample.Available > a.capacity {
+			a.capacity = a.sample.Available
 		}
+		a.pause = pauseAt(a.load())
+	}
+	// Hundreds that start at once would starve each other, and this process.
+	if now.Sub(a.entered) < a.pause && a.busy() >= a.unpaced {
+		return false
 	}
 	need := a.appetiteOf(t)
-	soon, eventually := need.high, need.usual
+	// Forks are taken to cost no more than all the memory that has gone since they came.
+	overheads := min(forkOverhead*int64(len(a.running)), a.capacity-a.sample.Available)
+	soon, eventually := need.high, need.usual+forkOverhead+overheads
 	for other := range a.running {
 		expected := a.appetiteOf(other)
 		eventually += expected.usual
@@ -126,12 +145,27 @@ func (a *Admission) enter(t *ticket) bool {
 			soon += int64(float64(expected.high) * min(1, float64(young)/float64(rampUp)))
 		}
 	}
-	spare := max(a.sample.total/20, 128<<20)
-	if len(a.running) > 0 && (soon > a.sample.available-spare || eventually > a.capacity-spare) {
+	spare := max(a.sample.Total/20, 128<<20)
+	if len(a.running) > 0 && (soon > a.sample.Available-spare || eventually > a.capacity-spare) {
 		return false
 	}
-	t.admitted, a.running[t] = now, struct{}{}
+	t.admitted, a.entered, a.running[t] = now, now, struct{}{}
 	return true
+}
+
+func (a *Admission) busy() (count int) {
+	for t := range a.running {
+		if t.idle == nil || !t.idle() {
+			count++
+		}
+	}
+	return count
+}
+
+// pauseAt slows starts and never stops them, since the load may be another's.
+func pauseAt(load float64) time.Duration {
+	over := max(0, load/easyLoad-1)
+	return time.Duration(min(over*over, longestPause.Seconds()) * float64(time.Second))
 }
 
 // appetiteOf takes a rollout of a new snapshot to be on its way to its limit, until the host's figures say.
@@ -140,7 +174,7 @@ func (a *Admission) appetiteOf(t *ticket) appetite {
 	if !ok {
 		seen.high = t.limit
 	}
-	return appetite{seen.usual + forkOverhead, seen.high + forkOverhead}
+	return appetite{seen.usual, seen.high + forkOverhead}
 }
 
 func (a *Admission) leave(t *ticket, peak int64) {

@@ -2,10 +2,10 @@ package worker
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/rollfarm/rollfarm/worker/host"
 )
 
 const mib, gib = 1 << 20, 1 << 30
@@ -14,13 +14,18 @@ const mib, gib = 1 << 20, 1 << 30
 type room struct {
 	*Admission
 	available int64
+	load      float64
 	clock     time.Time
 	readings  int
 }
 
 func newRoom(available int64) *room {
 	r := &room{available: available, clock: time.Now()}
-	r.Admission = newAdmission(func() memory { r.readings++; return memory{r.available, 8 * gib} }, func() time.Time { return r.clock })
+	r.Admission = newAdmission(func() host.Memory {
+		r.readings++
+		return host.Memory{Available: r.available, Total: 8 * gib}
+	}, func() float64 { return r.load }, func() time.Time { return r.clock })
+	r.unpaced = 100
 	return r
 }
 
@@ -57,59 +62,70 @@ func TestAdmissionFollowsMemoryInUse(t *testing.T) {
 		t.Errorf("one instant took %d readings", r.readings)
 	}
 	r.clock = r.clock.Add(rampUp)
-	expect("they have yet to reach it", 0, 0)
+	expect("they have yet to reach it", 10, 20)
+	r.clock = r.clock.Add(rampUp)
+	expect("their peaks would fill the host", 0, 0)
 }
 
 func TestAdmissionAlwaysAdmitsOne(t *testing.T) {
 	r := newRoom(0)
-	leave, err := r.admit(t.Context(), "a", 100*gib)
+	leave, err := r.admit(t.Context(), "a", 100*gib, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
 	brief, cancel := context.WithTimeout(t.Context(), 2*resample)
 	defer cancel()
-	if _, err := r.admit(brief, "a", gib); err == nil {
+	if _, err := r.admit(brief, "a", gib, nil); err == nil {
 		t.Fatal("a full host admitted a second")
 	}
 	go leave(gib)
-	if _, err := r.admit(t.Context(), "a", gib); err != nil {
+	if _, err := r.admit(t.Context(), "a", gib, nil); err != nil {
 		t.Fatal(err)
 	}
 }
 
-func TestMemoryGauge(t *testing.T) {
-	for name, c := range map[string]struct {
-		files map[string]string
-		want  memory
-	}{
-		"no limit": {map[string]string{"proc/self/cgroup": "0::/a\n", "sys/fs/cgroup/a/memory.max": "max\n"}, memory{6000 << 10, 8000 << 10}},
-		"v2, limited above": {map[string]string{
-			"proc/self/cgroup": "0::/a/b\n", "sys/fs/cgroup/a/memory.max": "1000\n", "sys/fs/cgroup/a/memory.current": "900\n",
-			"sys/fs/cgroup/a/memory.stat": "anon 600\ninactive_file 200\nactive_file 100\n",
-		}, memory{400, 1000}},
-		"v1, in a container": {map[string]string{
-			"proc/self/cgroup": "3:cpu:/x\n2:memory:/docker/x\n", "sys/fs/cgroup/memory/memory.limit_in_bytes": "1000\n",
-			"sys/fs/cgroup/memory/memory.usage_in_bytes": "900\n", "sys/fs/cgroup/memory/memory.stat": "inactive_file 1\ntotal_inactive_file 50\n",
-		}, memory{150, 1000}},
-	} {
-		root := t.TempDir()
-		c.files["proc/meminfo"] = "MemTotal:   8000 kB\nMemFree:  1 kB\nMemAvailable:   6000 kB\n"
-		for path, text := range c.files {
-			_ = os.MkdirAll(filepath.Dir(filepath.Join(root, path)), 0o755)
-			if err := os.WriteFile(filepath.Join(root, path), []byte(text), 0o644); err != nil {
-				t.Fatal(err)
-			}
+func TestAdmissionHoldsThousandsOfSmallForks(t *testing.T) {
+	r := newRoom(7 * gib)
+	for range 1000 {
+		if !r.enter(&ticket{limit: gib}) {
+			t.Fatalf("refused with %d running and %d MiB available", len(r.running), r.available/mib)
 		}
-		if got := newMemoryGauge(root).read(); got != c.want {
-			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		r.clock, r.available = r.clock.Add(rampUp), r.available-5*mib
+	}
+}
+
+func TestAdmissionSpacesStartsOnASaturatedHost(t *testing.T) {
+	r := newRoom(7 * gib)
+	r.load = 4 * easyLoad
+	for range r.unpaced {
+		if !r.enter(&ticket{}) {
+			t.Fatal("one of the first few had to wait")
 		}
+		r.clock = r.clock.Add(resample)
+	}
+	if r.enter(&ticket{}) {
+		t.Fatal("one more started at once")
+	}
+	if r.clock = r.clock.Add(longestPause); !r.enter(&ticket{}) {
+		t.Fatal("others' load kept it out for good")
+	}
+	for running := range r.running {
+		running.idle = func() bool { return true }
+	}
+	if !r.enter(&ticket{}) {
+		t.Fatal("rollouts that only wait held another back")
+	}
+	clear(r.running)
+	r.unpaced = 0
+	if r.clock, r.load = r.clock.Add(resample), 1; !r.enter(&ticket{}) || !r.enter(&ticket{}) {
+		t.Fatal("an idle host made them wait")
 	}
 }
 
 func BenchmarkAdmission(b *testing.B) {
 	a := NewAdmission()
 	for b.Loop() {
-		leave, _ := a.admit(b.Context(), "a", gib)
+		leave, _ := a.admit(b.Context(), "a", gib, nil)
 		leave(mib)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"sync/atomic"
 	"time"
 
 	"github.com/rollfarm/rollfarm/internal/process"
@@ -25,6 +26,8 @@ type forks struct {
 	agent, control, grader *fork
 	// grading is the way out of the grader that started last, or nil.
 	grading *egress.Session
+	// latest is the way out that was opened last. Admission reads it from other goroutines.
+	latest atomic.Pointer[egress.Session]
 	// tape records or plays what all of them are answered, or is nil.
 	tape egress.Tape
 	// trace is nil where the rollout keeps none.
@@ -68,6 +71,12 @@ func (f *forks) forGrader(ctx context.Context, snapshot sandbox.Snapshot, option
 	return box, err
 }
 
+// waiting reports whether the rollout waits on an endpoint.
+func (f *forks) waiting() bool {
+	session := f.latest.Load()
+	return session != nil && session.Waiting()
+}
+
 func (f *forks) unreachable() string {
 	if f.grading == nil {
 		return ""
@@ -107,6 +116,7 @@ func (f *fork) connect(ctx context.Context, grant egress.Grant) (err error) {
 	if f.session, err = f.forks.gateway.Open(ctx, f.ports, grant); err != nil {
 		return fmt.Errorf("connect the sandbox: %v", err)
 	}
+	f.forks.latest.Store(f.session)
 	return nil
 }
 

@@ -101,7 +101,7 @@ func (l *life) acquire(ctx context.Context, snapshots Snapshots, environment tas
 
 func (l *life) admit(ctx context.Context, admission *Admission) error {
 	asked := time.Now()
-	leave, err := admission.admit(ctx, l.plain.Info().Digest, l.rollout.Task.Environment.Limits.Memory)
+	leave, err := admission.admit(ctx, l.plain.Info().Digest, l.rollout.Task.Environment.Limits.Memory, l.forks.waiting)
 	if err == nil {
 		if l.row.QueueMS = milliseconds(time.Since(asked)); l.firstReply == nil {
 			l.row.StartedAt = time.Now().UTC()

@@ -1,4 +1,4 @@
-package worker
+package host
 
 import (
 	"math"
@@ -9,8 +9,8 @@ import (
 	"strings"
 )
 
-// memory is in bytes. Where nothing can be read, plenty is available.
-type memory struct{ available, total int64 }
+// Memory is in bytes. Where nothing can be read, plenty is available.
+type Memory struct{ Available, Total int64 }
 
 // memoryGauge reads the host's memory, and that of the cgroups around this process.
 type memoryGauge struct {
@@ -23,6 +23,9 @@ type memoryCgroup struct {
 	limits       []string
 	usage, stats string // a file, and the prefix of the lines of memory.stat
 }
+
+// MemoryGauge returns a function that reads how much memory this process can have.
+func MemoryGauge() func() Memory { return newMemoryGauge("/").read }
 
 func newMemoryGauge(root string) *memoryGauge {
 	g := &memoryGauge{meminfo: filepath.Join(root, "proc/meminfo")}
@@ -63,12 +66,12 @@ func (c memoryCgroup) limit() int64 {
 	return limit
 }
 
-func (g *memoryGauge) read() memory {
-	m := memory{unlimited, unlimited}
+func (g *memoryGauge) read() Memory {
+	m := Memory{unlimited, unlimited}
 	info := readText(g.meminfo)
 	if available, ok := numberAfter(info, "MemAvailable:"); ok {
 		total, _ := numberAfter(info, "MemTotal:")
-		m = memory{available << 10, total << 10}
+		m = Memory{available << 10, total << 10}
 	}
 	for _, c := range g.cgroups {
 		limit, stat := c.limit(), readText(c.dir, "memory.stat")
@@ -76,7 +79,7 @@ func (g *memoryGauge) read() memory {
 		// The kernel gives up cached files before it kills anything.
 		active, _ := numberAfter(stat, c.stats+"active_file ")
 		inactive, _ := numberAfter(stat, c.stats+"inactive_file ")
-		m = memory{min(m.available, limit-used+active+inactive), min(m.total, limit)}
+		m = Memory{min(m.Available, limit-used+active+inactive), min(m.Total, limit)}
 	}
 	return m
 }
