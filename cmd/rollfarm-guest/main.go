@@ -18,6 +18,8 @@ func main() {
 
 func run(args []string) error {
 	switch {
+	case len(args) > 1 && args[0] == "small-pages" && os.Getpid() != 1:
+		return guest.ExecWithSmallPages(args[1:])
 	case os.Getpid() != 1:
 	case os.Getenv("ROLLFARM_VM") != "": // a kernel puts whatever it does not know among the arguments
 		return guest.BootVM(os.Getenv("ROLLFARM_VM"))

@@ -9,6 +9,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/yamux"
 
@@ -38,8 +39,10 @@ type agent struct {
 	env    wire.Environment
 	user   account
 
-	mu      sync.Mutex
-	kills   map[streamName]chan struct{}
+	mu    sync.Mutex
+	kills map[streamName]chan struct{}
+	// resting has the commands that rest, by their kill signals, with their stopped timers.
+	resting map[<-chan struct{}]*time.Timer
 	standby []*launch
 	roused  bool
 	// ruled starts the commands that have program rules.
@@ -146,6 +149,9 @@ func (a *agent) handle(stream *yamux.Stream) {
 		case a.killSignal(streamName{stream.Session(), request.Kill}) <- struct{}{}:
 		default:
 		}
+		return
+	case request.Rest != 0:
+		a.rest(conn, a.killSignal(streamName{stream.Session(), request.Rest}))
 		return
 	case request.Ping:
 		defer a.rouseStandby()

@@ -39,7 +39,8 @@ func (p *ports) forward(session *yamux.Session, port int) error {
 	})
 	p.busy.Go(func() {
 		for ctx.Err() == nil {
-			if inside, err := listener.Accept(); err == nil {
+			if inside, err := listener.AcceptTCP(); err == nil {
+				_ = inside.SetKeepAlive(false) // its probes would wake a resting guest
 				forwarding <- struct{}{}
 				p.busy.Go(func() {
 					carry(ctx, session, port, inside)

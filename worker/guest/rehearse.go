@@ -2,6 +2,7 @@ package guest
 
 import (
 	"io"
+	"math"
 	"net"
 	"runtime"
 	"runtime/debug"
@@ -18,8 +19,7 @@ import (
 // and tables that every fork would otherwise have to fill.
 func (a *agent) rehearse() {
 	runtime.GC()
-	// A small heap then lasts most forks without another collection.
-	debug.SetGCPercent(400)
+	putOffCollection()
 	ours, theirs := net.Pipe()
 	go func() { _ = a.serve(theirs) }()
 	hello := wire.NewConn(ours, wire.HostLimit)
@@ -43,4 +43,14 @@ func (a *agent) rehearse() {
 	time.Sleep(longestTick) // until their cgroups are gone
 	a.startStandby()
 	unix.Sync()
+}
+
+// putOffCollection lets most forks go without one. Any percentage would also have Go wake the guest to collect every two minutes.
+func putOffCollection() {
+	debug.SetGCPercent(-1)
+	debug.SetMemoryLimit(32 << 20)
+	runtime.AddCleanup(new(*int), func(struct{}) {
+		debug.SetGCPercent(400)
+		debug.SetMemoryLimit(math.MaxInt64)
+	}, struct{}{})
 }

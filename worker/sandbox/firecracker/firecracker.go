@@ -89,3 +89,11 @@ func (r *Runtime) Snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snap
 	}
 	return r.vms.Snapshot(ctx, spec)
 }
+
+// Boot starts a sandbox from cold, keeping its files in dir. Benchmarks measure forks against it.
+func (r *Runtime) Boot(ctx context.Context, dir string, spec sandbox.Spec, cpuScale float64) (sandbox.Sandbox, error) {
+	if err := r.Probe(ctx).Err(); err != nil {
+		return nil, err
+	}
+	return r.vms.Boot(ctx, dir, spec, cpuScale)
+}

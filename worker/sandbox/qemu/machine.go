@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -24,14 +25,18 @@ const (
 	stateFD   = "6"
 )
 
+// board has no interval timer, which would wake QEMU 36 times a second though the guest never uses it.
+const board = "microvm,acpi=on,rtc=on,pit=off,pic=off,x-option-roms=on,memory-backend=ram"
+
 type vmm struct {
 	host     *host.Host
 	version  string
 	emulated bool
+	shedding shedding
 }
 
 func (v *vmm) Describe(context.Context) vm.Traits {
-	return vm.Traits{Name: name, Version: v.version, Emulated: v.emulated, Modules: []string{"virtio_console"}}
+	return vm.Traits{Name: name, Version: v.version, Emulated: v.emulated, Hardware: v.arguments(vm.Config{}, ""), Modules: []string{"virtio_console"}}
 }
 
 // Boot maps the memory file shared, so that it is the snapshot once the machine stops.
@@ -46,7 +51,7 @@ func (v *vmm) Boot(ctx context.Context, config vm.Config) (vm.Instance, error) {
 		// Calibrating the clock against an emulated timer goes wrong on a busy host.
 		arguments += fmt.Sprintf(" mitigations=off init_on_alloc=0 hardened_usercopy=off randomize_kstack_offset=off tsc=reliable tsc_early_khz=%d", cycleRateKHz())
 	}
-	m, err := v.start(config, "on", []*os.File{scratch},
+	m, err := v.start(nil, config, "on", []*os.File{scratch},
 		"-kernel", config.Kernel, "-initrd", config.Initrd, "-append", arguments+" ROLLFARM_VM=serial")
 	if err != nil {
 		return nil, err
@@ -61,13 +66,16 @@ func (v *vmm) Restore(ctx context.Context, config vm.Config) (vm.Instance, error
 		return nil, err
 	}
 	m, err := v.restore(ctx, config, scratch)
-	if err == nil && config.Live {
+	switch {
+	case err != nil:
+		host.CloseFiles(scratch)
+		return nil, err
+	case config.Live:
 		return &liveMachine{m, scratch, config.Memory}, nil
+	case v.emulated:
+		return newMovable(v, config, m, scratch), nil
 	}
 	host.CloseFiles(scratch)
-	if err != nil {
-		return nil, err
-	}
 	return m, nil
 }
 
@@ -80,11 +88,7 @@ func (v *vmm) restore(ctx context.Context, config vm.Config, scratch *os.File) (
 		return nil, err
 	}
 	defer host.CloseFiles(state)
-	arguments := []string{"-incoming", "defer"}
-	if config.Captured { // saveDevices writes neither of these sections
-		arguments = append(arguments, "-global", "migration.send-configuration=off", "-machine", "suppress-vmdesc=on")
-	}
-	m, err := v.start(config, "off", []*os.File{scratch, state}, arguments...)
+	m, err := v.start(nil, config, "off", []*os.File{scratch, state}, incoming(config.Captured)...)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +101,16 @@ func (v *vmm) restore(ctx context.Context, config vm.Config, scratch *os.File) (
 	return m, nil
 }
 
-func (v *vmm) start(config vm.Config, share string, files []*os.File, more ...string) (*machine, error) {
+// incoming has QEMU wait for a state: that of a migration, or of saveDevices, which lacks two sections.
+func incoming(devicesOnly bool) []string {
+	if devicesOnly {
+		return []string{"-incoming", "defer", "-global", "migration.send-configuration=off", "-machine", "suppress-vmdesc=on"}
+	}
+	return []string{"-incoming", "defer"}
+}
+
+// start runs QEMU, by way of launcher if there is one.
+func (v *vmm) start(launcher []string, config vm.Config, share string, files []*os.File, more ...string) (*machine, error) {
 	stream, guestEnd, err := host.SocketPair()
 	if err != nil {
 		return nil, err
@@ -108,7 +121,8 @@ func (v *vmm) start(config vm.Config, share string, files []*os.File, more ...st
 		host.CloseFiles(stream)
 		return nil, err
 	}
-	cmd := exec.Command(program, append(v.arguments(config, share), more...)...)
+	argv := slices.Concat(launcher, []string{program}, v.arguments(config, share), more)
+	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Env = append(os.Environ(), "MALLOC_ARENA_MAX=1") // further arenas grow a page at a time
 	cmd.ExtraFiles = append([]*os.File{guestEnd, monitorEnd}, files...)
 	process, err := v.host.Start(cmd)
@@ -133,7 +147,7 @@ func (v *vmm) arguments(config vm.Config, share string) []string {
 	return []string{
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny",
-		"-machine", "microvm,acpi=on,rtc=on,x-option-roms=on,memory-backend=ram",
+		"-machine", board,
 		"-accel", accelerator, "-cpu", cpu, "-smp", strconv.Itoa(config.CPUs), "-m", fmt.Sprintf("%dM", config.Memory>>20),
 		"-object", fmt.Sprintf("memory-backend-file,id=ram,merge=off,size=%d,share=%s,mem-path=%s", config.Memory, share, quote(filepath.Join(config.Dir, vm.MemoryFile))),
 		"-drive", "if=none,id=image,format=raw,readonly=on,file.locking=off,file=" + quote(config.Image),
@@ -155,6 +169,9 @@ type machine struct {
 }
 
 func (m *machine) Stream() io.ReadWriteCloser { return m.stream }
+
+// Rest implements remote.Rester. A quiet guest is all that is needed on KVM.
+func (m *machine) Rest(context.Context) {}
 
 // Save is for a booted machine, whose memory and scratch disk are in dir already.
 func (m *machine) Save(ctx context.Context, dir string) error {

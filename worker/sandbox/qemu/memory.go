@@ -29,6 +29,30 @@ type mapping struct{ start, end, offset int64 }
 // QEMU that maps it privately. QEMU's own migration would read every page, even
 // those never touched, and write a stream that forks cannot map.
 func saveWrittenPages(ctx context.Context, pid int, path string, size int64) error {
+	to, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer host.CloseFiles(to)
+	return copyWrittenPages(ctx, pid, to, size)
+}
+
+// moveWrittenPages gives a QEMU that has not yet run the pages that a stopped one has written.
+func moveWrittenPages(ctx context.Context, fromPID, toPID int, size int64) error {
+	proc := fmt.Sprint("/proc/", toPID)
+	mappings, err := guestMappings(proc, size)
+	if err != nil {
+		return err
+	}
+	to, err := os.OpenFile(proc+"/mem", os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer host.CloseFiles(to)
+	return copyWrittenPages(ctx, fromPID, io.NewOffsetWriter(to, mappings[0].start-mappings[0].offset), size)
+}
+
+func copyWrittenPages(ctx context.Context, pid int, to io.WriterAt, size int64) error {
 	proc := fmt.Sprint("/proc/", pid)
 	mappings, err := guestMappings(proc, size)
 	if err != nil {
@@ -36,9 +60,8 @@ func saveWrittenPages(ctx context.Context, pid int, path string, size int64) err
 	}
 	pagemap, errMap := os.Open(proc + "/pagemap")
 	memory, errMemory := os.Open(proc + "/mem")
-	to, errTo := os.OpenFile(path, os.O_WRONLY, 0)
-	defer host.CloseFiles(pagemap, memory, to)
-	if err := errors.Join(errMap, errMemory, errTo); err != nil {
+	defer host.CloseFiles(pagemap, memory)
+	if err := errors.Join(errMap, errMemory); err != nil {
 		return err
 	}
 	const batch = 512 // pages

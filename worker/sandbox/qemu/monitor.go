@@ -51,6 +51,21 @@ func (m *monitor) restore(ctx context.Context, fd string) error {
 	return m.await(ctx, func(r reply) bool { return r.Event == "RESUME" })
 }
 
+// load is restore for a QEMU that was started with -S, and so stays stopped.
+func (m *monitor) load(ctx context.Context, fd string) error {
+	if _, err := m.socket.WriteString(`{"execute":"migrate-incoming","arguments":{"uri":"fd:` + fd + `"}}`); err != nil {
+		return err
+	}
+	return m.await(ctx, func(r reply) bool { return r.Event == "MIGRATION" && r.Data.Status == "completed" })
+}
+
+func (m *monitor) resume(ctx context.Context) error {
+	if _, err := m.socket.WriteString(`{"execute":"cont","id":"resumed"}`); err != nil {
+		return err
+	}
+	return m.await(ctx, func(r reply) bool { return r.ID == "resumed" })
+}
+
 // save migrates a running machine, so that a restored one runs at once.
 func (m *monitor) save(ctx context.Context, state *os.File) error {
 	raw, err := m.socket.SyscallConn()

@@ -29,7 +29,7 @@ type Runtime struct {
 
 // New returns the runtime. It starts nothing yet.
 func New(h *host.Host, linux kernel.Source) *Runtime {
-	r := &Runtime{vmm: vmm{host: h}}
+	r := &Runtime{vmm: vmm{host: h, shedding: newShedding()}}
 	r.vms = vm.Runtime{Host: h, Kernel: linux, VMM: &r.vmm}
 	return r
 }

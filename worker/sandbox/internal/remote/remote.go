@@ -42,6 +42,8 @@ type connection struct {
 	views atomic.Uint32
 	// used is set by the first command.
 	used atomic.Bool
+	// noProgram makes Ping an empty request, which is answered and rouses nothing.
+	noProgram bool
 
 	session *yamux.Session
 	machine Machine
@@ -169,8 +171,11 @@ func (c call) discard() {
 
 // Ping checks that the guest answers, and lets it get ready for a first command.
 func (r *remote) Ping(ctx context.Context) error {
-	return r.exchange(ctx, wire.Request{Ping: true}, nil, nil)
+	return r.exchange(ctx, wire.Request{Ping: !r.noProgram}, nil, nil)
 }
+
+// ExpectNoProgram tells a sandbox from Connect, before its first use, that it need not get the warm programs ready.
+func ExpectNoProgram(box sandbox.Sandbox) { box.(*remote).noProgram = true }
 
 func (r *remote) Put(ctx context.Context, tar io.Reader) error {
 	return r.exchange(ctx, wire.Request{Put: true}, tar, nil)

@@ -19,7 +19,9 @@ import (
 // KernelArguments are those that every guest gets.
 const KernelArguments = "console=ttyS0 quiet loglevel=1 panic=-1 pci=off i8042.noaux i8042.nokbd i8042.nomux " +
 	"nowatchdog audit=0 lsm=capability psi=0 noautogroup numa=off preempt=none cgroup.memory=nokmem,nosocket " +
-	"cryptomgr.notests transparent_hugepage=never random.trust_cpu=on no_timer_check " +
+	"cryptomgr.notests transparent_hugepage=never random.trust_cpu=on no_timer_check tsc=nowatchdog " +
+	// Each of these would wake an idle guest. Its disk ends with it, so only a lack of memory need write pages out.
+	"sysctl.vm.compaction_proactiveness=0 sysctl.vm.dirty_writeback_centisecs=0 sysctl.vm.stat_interval=60 sysctl.kernel.hung_task_timeout_secs=0 " +
 	// The guest agent never computes for long, so it need not be interrupted.
 	"GODEBUG=asyncpreemptoff=1,updatemaxprocs=0"
 

@@ -54,6 +54,8 @@ type VMM interface {
 type Traits struct {
 	Name, Version string
 	Emulated      bool
+	// Hardware is whatever else a snapshot is bound to.
+	Hardware []string
 	// Modules are the guest's drivers for its stream to the host.
 	Modules []string
 }
@@ -105,7 +107,9 @@ func (r *Runtime) Snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snap
 	s.config.Dir = s.entry.Path
 	s.info.Digest, s.info.Runtime, s.info.Emulated = "sha256:"+digest, traits.Name, traits.Emulated
 	s.info.CapturesMemory = true
-	return ready.Keep(s), nil
+	return ready.KeepKinds(s, func(options sandbox.ForkOptions) (sandbox.ForkOptions, bool) {
+		return sandbox.ForkOptions{Bare: options.Bare}, !options.Live
+	}), nil
 }
 
 func configFor(spec sandbox.Spec, image string) Config {

@@ -40,6 +40,9 @@ func (s *snapshot) Fork(ctx context.Context, options sandbox.ForkOptions) (sandb
 	if err != nil {
 		return nil, machine.Explain(fmt.Errorf("restore a %s microVM: %w", s.info.Runtime, err))
 	}
+	if !options.Bare {
+		remote.ExpectNoProgram(fork)
+	}
 	return fork, nil
 }
 
