@@ -1,56 +1,69 @@
-// Command fork measures fork-to-verdict on QEMU against booting a VM for each
-// rollout. Both sides grade the same completion through the same runner, turn by turn.
+// Command fork measures a microVM's fork against a boot for each rollout, and a whole
+// `rollfarm run` against a bare VMM. It does so on QEMU, and on Firecracker where that works.
 package main
 
 import (
 	"context"
 	"errors"
 	"flag"
-	"fmt"
-	"os"
 	"slices"
 	"time"
 
-	"github.com/rollfarm/rollfarm/internal/home"
+	"github.com/rollfarm/rollfarm/bench/internal/figure"
+	"github.com/rollfarm/rollfarm/bench/internal/rig"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker"
-	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/image"
 	"github.com/rollfarm/rollfarm/worker/kernel"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
+	"github.com/rollfarm/rollfarm/worker/sandbox/firecracker"
 	"github.com/rollfarm/rollfarm/worker/sandbox/qemu"
 )
 
-const forksPerBoot = 5
+var (
+	boots    = flag.Int("boots", 5, "how many boots to time; 0 leaves that table out")
+	rounds   = flag.Int("rounds", 3, "how often to time a run and the bare VMM; 0 leaves that table out")
+	rollouts = flag.Int("rollouts", 48, "how many rollouts each of those times")
+)
+
+const (
+	completion = "def largest_gap(values):\n    ordered = sorted(values)\n    return max(b - a for a, b in zip(ordered, ordered[1:]))\n"
+	tests      = "assert largest_gap([1, 2]) == 1\nassert largest_gap([9, 1, 4]) == 5\nassert largest_gap([3, 3, 3]) == 0\n" +
+		"assert largest_gap([-5, 5, 0]) == 5\nassert largest_gap([0.5, 2.0, 2.25]) == 1.5\n"
+)
 
 var rollout = tasks.Rollout{
-	Agent:      &tasks.Agent{Kind: tasks.AgentSamples},
-	Completion: "def largest_gap(values):\n    ordered = sorted(values)\n    return max(b - a for a, b in zip(ordered, ordered[1:]))\n",
+	Agent: &tasks.Agent{Kind: tasks.AgentSamples}, Completion: completion,
 	Task: &tasks.Task{
-		Environment: tasks.Environment{Limits: tasks.DefaultLimits()},
-		Score: tasks.Score{
-			Type: tasks.ScoreFunction, EntryPoint: "largest_gap", CPUTime: 3 * time.Second, WallTime: time.Minute,
-			Tests: "assert largest_gap([1, 2]) == 1\nassert largest_gap([9, 1, 4]) == 5\nassert largest_gap([3, 3, 3]) == 0\n" +
-				"assert largest_gap([-5, 5, 0]) == 5\nassert largest_gap([0.5, 2.0, 2.25]) == 1.5\n",
-		},
+		Environment: rig.DefaultEnvironment(),
+		Score:       tasks.Score{Type: tasks.ScoreFunction, EntryPoint: "largest_gap", Tests: tests, CPUTime: 10 * time.Second, WallTime: time.Minute},
 	},
 }
 
-func main() {
-	rounds := flag.Int("rounds", 7, "how many boots to time")
-	flag.Parse()
-	if err := run(context.Background(), max(1, *rounds)); err != nil {
-		fmt.Fprintln(os.Stderr, "bench:", err)
-		os.Exit(1)
-	}
+// vmRuntime is a runtime that can also start a sandbox from cold.
+type vmRuntime interface {
+	sandbox.Runtime
+	Boot(ctx context.Context, dir string, spec sandbox.Spec, cpuScale float64) (sandbox.Sandbox, error)
 }
 
-func run(ctx context.Context, rounds int) (err error) {
-	dir, err := home.Open()
-	if err != nil {
-		return err
+// subject is a runtime with its snapshot.
+type subject struct {
+	runtime vmRuntime
+	spec    sandbox.Spec
+	warm    sandbox.Snapshot
+}
+
+func (s subject) name() string {
+	if s.warm.Info().Emulated {
+		return s.warm.Info().Runtime + ", emulated"
 	}
-	h, err := host.Open(dir, func(line string) { fmt.Fprintln(os.Stderr, line) })
+	return s.warm.Info().Runtime
+}
+
+func main() { rig.Main(run) }
+
+func run(ctx context.Context, scratch string) (err error) {
+	h, err := rig.OpenMachine()
 	if err != nil {
 		return err
 	}
@@ -59,80 +72,30 @@ func run(ctx context.Context, rounds int) (err error) {
 	if err != nil {
 		return err
 	}
-	runtime, spec := qemu.New(h, kernel.Source{}), worker.Spec(root, rollout.Task.Environment)
-	warm, err := runtime.Snapshot(ctx, spec)
-	if err != nil {
-		return err
+	runtimes := []vmRuntime{qemu.New(h, kernel.Source{})}
+	if native := firecracker.New(h, kernel.Source{}); native.Probe(ctx).Err() == nil {
+		runtimes = append(runtimes, native)
+	} else {
+		rig.Notice("not measured: " + native.Probe(ctx).Err().Error())
 	}
-	cold := booter{Snapshot: warm, runtime: runtime, spec: spec, dir: h.RunDir}
-
-	var boots, demanded, ahead []time.Duration
-	for range rounds {
-		err := timeVerdict(ctx, cold, &boots)
-		for range forksPerBoot {
-			err = errors.Join(err, timeVerdict(ctx, onDemand{warm}, &demanded))
+	latency := figure.Table{Name: "fork", Header: []string{"VMM", "Sandbox", "Median, ms", "Range", "Against a boot"}}
+	overhead := figure.Table{Name: "bare-vmm", Header: []string{"VMM", "Driven by", "Time for each rollout, ms", "Range", "CPU time for each, ms"}}
+	for _, runtime := range runtimes {
+		s := subject{runtime: runtime, spec: worker.Spec(root, rollout.Task.Environment)}
+		if s.warm, err = runtime.Snapshot(ctx, s.spec); err != nil {
+			return err
 		}
-		for range forksPerBoot { // back to back, so that each shares the host with the start of the next
-			err = errors.Join(err, timeVerdict(ctx, warm, &ahead))
+		if *boots > 0 {
+			err = s.againstBoots(ctx, h.RunDir, &latency)
 		}
-		if err != nil {
+		if *rounds > 0 && err == nil {
+			err = s.againstBareVMM(ctx, scratch, &overhead)
+		}
+		if err = errors.Join(err, s.warm.Close()); err != nil {
 			return err
 		}
 	}
-	fmt.Printf("QEMU, emulated: %v\n", warm.Info().Emulated)
-	boot := report("boot", boots, 0)
-	report("fork, restored on demand", demanded, boot)
-	report("fork, restored during the rollout before (as a worker does)", ahead, boot)
-	return nil
+	return figure.Publish(slices.DeleteFunc([]figure.Table{latency, overhead}, func(t figure.Table) bool { return t.Rows == nil })...)
 }
 
-func timeVerdict(ctx context.Context, snapshot sandbox.Snapshot, times *[]time.Duration) error {
-	start := time.Now()
-	return (&worker.Runner{Snapshots: fixed{snapshot}}).Run(ctx, rollout, func(row tasks.Result) error {
-		*times = append(*times, time.Since(start))
-		if row.Verdict != tasks.VerdictPassed {
-			return fmt.Errorf("a right completion got %q: %s%s", row.Verdict, row.Error, row.GraderOutput)
-		}
-		return nil
-	})
-}
-
-func report(name string, times []time.Duration, boot time.Duration) (median time.Duration) {
-	slices.Sort(times)
-	median = times[len(times)/2]
-	fmt.Printf("%s: median %d ms to the verdict, from %d to %d, of %d", name, median.Milliseconds(), times[0].Milliseconds(), times[len(times)-1].Milliseconds(), len(times))
-	if boot > 0 {
-		fmt.Printf("; %.1f times faster", float64(boot)/float64(median))
-	}
-	fmt.Println()
-	return median
-}
-
-type onDemand struct{ sandbox.Snapshot }
-
-func (o onDemand) Fork(ctx context.Context, _ sandbox.ForkOptions) (sandbox.Sandbox, error) {
-	return o.Snapshot.Fork(ctx, sandbox.ForkOptions{OnDemand: true})
-}
-
-type fixed struct{ snapshot sandbox.Snapshot }
-
-func (f fixed) Acquire(context.Context, tasks.Environment) (sandbox.Snapshot, func(), error) {
-	return f.snapshot, func() {}, nil
-}
-
-// booter is a snapshot whose every "fork" is a boot.
-type booter struct {
-	sandbox.Snapshot
-	runtime *qemu.Runtime
-	spec    sandbox.Spec
-	dir     string
-}
-
-func (b booter) Fork(ctx context.Context, _ sandbox.ForkOptions) (sandbox.Sandbox, error) {
-	dir, err := os.MkdirTemp(b.dir, "")
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = os.RemoveAll(dir) }() // or its memory would be written out while forks are timed
-	return b.runtime.Boot(ctx, dir, b.spec, b.Info().CPUScale)
-}
+func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

@@ -38,6 +38,7 @@ func runInLab(ctx context.Context, h *host.Host, runtime string, programs []stri
 	}
 	path := func(name string) string { return filepath.Join(h.RunDir, name) }
 	script := fmt.Sprintf(`export PATH=/mnt/repo/bin:/usr/sbin:/usr/bin HOME=/tmp
+ulimit -n 1048576
 export ROLLFARM_TEST_HOME=/mnt/home ROLLFARM_GUEST=/mnt/repo/bin/rollfarm-guest
 export ROLLFARM_TEST_RUNTIME=%s ROLLFARM_OUTER_CALIBRATION=%v
 cd /mnt/repo
@@ -47,8 +48,8 @@ cd /mnt/repo
 		writeInitramfs(path("initrd"), linux),
 		writeRootDisk(ctx, path("root"), labImage),
 		writeWorkDisk(ctx, h, path("work"), script, map[string][]string{
-			"repo":       {"bin", "e2e", "examples"},
-			"repo/bin":   programs,
+			"repo":       {"e2e", "examples"},
+			"repo/bin":   append(programs, *bin+"/."),
 			"shared":     {"../shared/data"},
 			"home/cache": {guestImage.CacheDir(), labImage.CacheDir(), filepath.Dir(linux.Path)},
 		}),
@@ -58,7 +59,7 @@ cd /mnt/repo
 	}
 	// One CPU: with two, the lab's kernel crashed under QEMU 7.2 while VMs came and went.
 	qemu := exec.CommandContext(ctx, "qemu-system-x86_64",
-		"-nodefaults", "-display", "none", "-no-reboot", "-accel", "tcg", "-M", "q35", "-cpu", "max,la57=off,erms=off,fsrm=off", "-smp", "1", "-m", "8G",
+		"-nodefaults", "-display", "none", "-no-reboot", "-accel", "tcg", "-M", "q35", "-cpu", "max,la57=off,erms=off,fsrm=off", "-smp", "1", "-m", *memory,
 		"-kernel", linux.Path, "-initrd", path("initrd"),
 		"-append", "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off no_timer_check tsc=reliable nowatchdog",
 		"-drive", "if=virtio,format=raw,readonly=on,file="+path("root"), "-drive", "if=virtio,format=raw,cache=unsafe,file="+path("work"),

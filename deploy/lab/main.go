@@ -13,12 +13,18 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/kernel"
 	"github.com/rollfarm/rollfarm/worker/sandbox/runtimes"
 	"github.com/rollfarm/rollfarm/worker/workertest"
+)
+
+var (
+	bin    = flag.String("bin", "bin", "the `folder` of programs that comes first on PATH")
+	memory = flag.String("memory", "8G", "the lab machine's memory")
 )
 
 func main() {
@@ -28,7 +34,7 @@ func main() {
 	runtime := flag.String("runtime", "firecracker", "the runtime under test; any other always runs in the lab")
 	flag.Parse()
 	if flag.NArg() != 1 {
-		fmt.Fprintln(os.Stderr, "usage: lab [-runtime NAME] 'SHELL COMMAND'")
+		fmt.Fprintln(os.Stderr, "usage: lab [-runtime NAME] [-bin DIR] [-memory SIZE] 'SHELL COMMAND'")
 		os.Exit(2)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -65,8 +71,12 @@ func run(ctx context.Context, runtime, command string) (err error) {
 	if runtime == "firecracker" {
 		_, err := runtimes.Choose(ctx, runtimes.All(h, kernel.Source{}), runtimes.Wish{Name: runtime})
 		if err == nil {
+			programs, err := filepath.Abs(*bin)
+			if err != nil {
+				return err
+			}
 			direct := exec.CommandContext(ctx, "sh", "-ec", command)
-			direct.Env, direct.Stdout, direct.Stderr = append(os.Environ(), "ROLLFARM_TEST_RUNTIME="+runtime), os.Stdout, os.Stderr
+			direct.Env, direct.Stdout, direct.Stderr = append(os.Environ(), "ROLLFARM_TEST_RUNTIME="+runtime, "PATH="+programs+":"+os.Getenv("PATH")), os.Stdout, os.Stderr
 			return direct.Run()
 		}
 		h.Notice(fmt.Sprintf("lab: %v\nlab: so the tests run in an emulated machine", err))

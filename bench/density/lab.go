@@ -1,0 +1,45 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/rollfarm/rollfarm/bench/internal/rig"
+)
+
+// measureInLab runs this program under deploy/lab, which emulates a machine only where KVM does not work.
+func measureInLab(ctx context.Context, scratch string, n int) (c crowd, err error) {
+	self, errSelf := os.Executable()
+	program, errProgram := filepath.Abs(*rig.Program)
+	guest, errGuest := filepath.Abs(cmp.Or(os.Getenv("ROLLFARM_GUEST"), program+"-guest"))
+	bin := filepath.Join(scratch, "bin")
+	err = errors.Join(errSelf, errProgram, errGuest, os.Mkdir(bin, 0o755))
+	for name, path := range map[string]string{"density": self, "rollfarm": program, "rollfarm-guest": guest} {
+		err = errors.Join(err, os.Symlink(path, filepath.Join(bin, name)))
+	}
+	if err != nil {
+		return c, err
+	}
+	// Admission keeps room for a new rollout's whole limit, and a twentieth of the host.
+	memory := fmt.Sprint(3072+11*n, "M")
+	command := fmt.Sprintf(`ROLLFARM_HOME="${ROLLFARM_TEST_HOME:-$ROLLFARM_HOME}" density -raw -runtime firecracker -vms %d -watch %v -rollfarm rollfarm`, n, *watch)
+	lab := rig.Command(ctx, "go", "run", "./deploy/lab", "-bin", bin, "-memory", memory, command)
+	var printed bytes.Buffer
+	lab.Stdout, lab.Stderr = io.MultiWriter(&printed, os.Stderr), os.Stderr
+	if err := lab.Run(); err != nil {
+		return c, fmt.Errorf("the lab: %w", err)
+	}
+	for line := range bytes.Lines(printed.Bytes()) {
+		if json.Unmarshal(line, &c) == nil && c.VMs == n {
+			return c, nil
+		}
+	}
+	return c, errors.New("the lab printed no figures")
+}
