@@ -163,6 +163,8 @@ func (w *Worker) attempt(ctx context.Context, rollout tasks.Rollout, commit func
 // commit writes until it works: an outage must stall a rollout, not use up its attempts.
 // Once ctx has ended it writes nothing, since the rollout may have been cut short.
 func (w *Worker) commit(ctx context.Context, work bus.Work, row tasks.Result) error {
+	w.desk.committing.Add(1)
+	defer w.desk.committing.Add(-1)
 	for wait := 50 * time.Millisecond; ctx.Err() == nil; wait = min(2*wait, 2*time.Second) {
 		err := w.Link.Commit(ctx, work.Range(), work.Index, row)
 		if err == nil || errors.Is(err, bus.ErrBadResult) {

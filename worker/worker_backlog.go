@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/rollfarm/rollfarm/internal/bus"
@@ -40,6 +41,8 @@ type backlog struct {
 	ahead     int
 	lastStart time.Time
 	watched   bool
+	// committing counts the slots that wait only for the log. It needs no lock.
+	committing atomic.Int64
 }
 
 func (b *backlog) enqueue(c *claim, now time.Time) {
@@ -77,8 +80,10 @@ func (b *backlog) learn(took time.Duration, well bool) {
 	b.ahead = min(b.ahead+1, b.slots*int(horizon)/int(max(took, horizon/aheadPerSlot)), maxAhead)
 }
 
-// ample reports whether enough is waiting to put off asking for more.
-func (b *backlog) ample() bool { return len(b.waiting) > b.ahead/3 }
+// canDefer reports whether word of some finished rollouts can wait for more. With few of them, an order is likely on its way.
+func (b *backlog) canDefer(finished int) bool {
+	return len(b.waiting) > b.ahead/3 || b.running == b.slots && finished < b.ahead/2
+}
 
 // handBack returns some of the waiting rollouts to the scheduler.
 func (d *desk) handBack(unwanted func(*claim) bool) {
@@ -100,7 +105,7 @@ func (d *desk) watchBacklog() {
 	d.watched = true
 	time.AfterFunc(overdue, func() {
 		d.change(func() {
-			if time.Since(d.lastStart) >= overdue {
+			if time.Since(d.lastStart) >= overdue && d.committing.Load() == 0 {
 				d.ahead = 0
 			}
 			if d.ahead == 0 {

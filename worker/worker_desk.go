@@ -42,15 +42,15 @@ func (d *desk) open(ctx context.Context, slots int, fill func(*claim)) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.news, d.held, d.interval = make(chan struct{}, 1), map[bus.Ref]*claim{}, firstInterval
-	d.backlog = backlog{ctx: ctx, slots: slots, fill: fill}
+	d.ctx, d.slots, d.fill = ctx, slots, fill
 }
 
-// change edits the account, and has it reported. Finished rollouts can wait while the backlog is ample.
+// change edits the account, and has it reported.
 func (d *desk) change(edit func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	edit()
-	if u := &d.unsent; d.beatNow || d.reserved < d.reservedThen || len(u.Returned)+len(u.Faults) > 0 || len(u.Done) > 0 && !d.ample() {
+	if u := &d.unsent; d.beatNow || d.reserved < d.reservedThen || len(u.Returned)+len(u.Faults) > 0 || len(u.Done) > 0 && !d.canDefer(len(u.Done)) {
 		select {
 		case d.news <- struct{}{}:
 		default:

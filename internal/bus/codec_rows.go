@@ -21,8 +21,8 @@ const (
 	oneJSONRow = 0x28
 )
 
-// packFrom is the size at which one row gains enough from being compressed.
-const packFrom = 8 << 10
+// packFrom is the size at which a record gains enough from being compressed.
+const packFrom = 3 << 10
 
 // These fail only on invalid options. They refuse the numbers that JSON could not pass on.
 var (
@@ -32,26 +32,26 @@ var (
 	}.DecMode()
 )
 
-// sparseRow points to a tasks.Result whose zero fields, which most are, go unwritten.
+// sparseRow is tasks.Result but for its tags, by which zero fields, as most are, go unwritten.
 var sparseRow = func() reflect.Type {
 	fields := slices.Collect(reflect.TypeFor[tasks.Result]().Fields())
 	for i, field := range fields {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 		fields[i].Tag = reflect.StructTag(`cbor:"` + name + `,omitzero"`)
 	}
-	return reflect.PointerTo(reflect.StructOf(fields))
+	return reflect.StructOf(fields)
 }()
 
 func encodeRow(result *tasks.Result) ([]byte, error) {
-	data, err := rowEncoder.Marshal(reflect.ValueOf(result).Convert(sparseRow).Interface())
+	data, err := rowEncoder.Marshal(reflect.NewAt(sparseRow, reflect.ValueOf(result).UnsafePointer()).Interface())
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrBadResult, err)
 	}
 	return data, nil
 }
 
-func packRows(rows []byte, count int) []byte {
-	if count == 1 && len(rows) < packFrom {
+func packRows(rows []byte) []byte {
+	if len(rows) < packFrom {
 		return append([]byte{plainRows}, rows...)
 	}
 	return compressor.EncodeAll(rows, append(make([]byte, 0, 1024), packedRows))

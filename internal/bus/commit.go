@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"runtime"
 	"strconv"
 	"sync"
 	"time"
@@ -35,6 +36,8 @@ type committer struct {
 	latest map[Range]*batch
 	// pending counts the rows of unanswered batches, and crowd is about the most that there lately were.
 	pending, crowd int
+	// gathered, if any sender lingers, is closed once the crowd is back.
+	gathered chan struct{}
 }
 
 // batch is a record in the making. It is sent by the caller who began it.
@@ -42,8 +45,6 @@ type batch struct {
 	indexes, rows []byte
 	count         int
 	sealed        bool
-	// gathered, if its sender lingers, is closed once the crowd is back.
-	gathered chan struct{}
 
 	// Once answered is closed, err is the outcome, unless the sender gave up.
 	answered chan struct{}
@@ -103,9 +104,9 @@ func (c *committer) join(r Range, index int64, row []byte) (b *batch, first bool
 		c.latest[r] = b
 	}
 	b.add(index, row)
-	if c.pending++; b.gathered != nil && c.pending >= c.crowd {
-		close(b.gathered)
-		b.gathered = nil
+	if c.pending++; c.gathered != nil && c.pending >= c.crowd {
+		close(c.gathered)
+		c.gathered = nil
 	}
 	return b, first, after
 }
@@ -138,12 +139,15 @@ func (c *committer) seal(b *batch) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.pending < c.crowd {
-		gathered := make(chan struct{})
-		b.gathered = gathered
+		if c.gathered == nil {
+			c.gathered = make(chan struct{})
+		}
+		gathered := c.gathered
 		c.mu.Unlock()
 		select {
 		case <-gathered:
 		case <-time.After(linger):
+			runtime.Gosched() // on a busy host they may be ready, and a timer goes ahead of them
 		}
 		c.mu.Lock()
 	}
@@ -152,7 +156,7 @@ func (c *committer) seal(b *batch) {
 
 // store sends a large result in chunks, with its record last, so that no reader meets half of one.
 func (c *committer) store(ctx context.Context, r Range, b *batch) (err error) {
-	data := packRows(b.rows, b.count)
+	data := packRows(b.rows)
 	msg := nats.NewMsg(resultPrefix + r.key())
 	msg.Header.Set(indexHeader, string(b.indexes))
 	if len(data) > chunkSize {

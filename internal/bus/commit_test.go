@@ -36,7 +36,6 @@ func (g gate) PublishMsg(ctx context.Context, msg *nats.Msg, _ ...jetstream.Publ
 }
 
 func TestResultsShareARecordAndItsOutcome(t *testing.T) {
-	packRows([]byte{0}, 2) // the compressor makes its channel at first use, which must not be in the bubble
 	synctest.Test(t, func(t *testing.T) {
 		g := gate{offered: make(chan Record), outcomes: make(chan error)}
 		c := &committer{js: g, latest: map[Range]*batch{}}
@@ -128,12 +127,12 @@ func TestRowsComeBackWholeOrNotAtAll(t *testing.T) {
 	var all []byte
 	for i := range want {
 		row, _ := encodeRow(&want[i])
-		if got, _, err := unpackRows(packRows(row, 1), 1); err != nil || !reflect.DeepEqual(got[0], want[i]) {
+		if got, _, err := unpackRows(packRows(row), 1); err != nil || !reflect.DeepEqual(got[0], want[i]) {
 			t.Errorf("row %d came back as %+v (%v)", i, got, err)
 		}
 		all = append(all, row...)
 	}
-	packed := packRows(all, len(want))
+	packed := packRows(all)
 	if got, _, err := unpackRows(packed, len(want)); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("the rows came back as %+v (%v)", got, err)
 	}

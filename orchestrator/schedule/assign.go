@@ -25,19 +25,28 @@ func (b *board) assign() {
 	hosts := slices.SortedFunc(maps.Keys(b.hungry), func(x, y *host) int { return cmp.Or(len(x.leases)-len(y.leases), cmp.Compare(x.id, y.id)) })
 	orders := map[*host][]bus.Work{}
 	// Hosts take one each in turn, which spreads a small job. Those that hold its snapshot go first.
-	// None gets work ahead while a free slot could have it.
-	for _, pass := range []struct{ warmOnly, ahead bool }{{warmOnly: true}, {}, {ahead: true}} {
+	for _, warmOnly := range []bool{true, false} {
 		for taking := slices.Clone(hosts); len(taking) > 0; {
 			taking = slices.DeleteFunc(taking, func(h *host) bool {
-				if !b.weigh(h) || !pass.ahead && len(h.leases) >= h.room {
+				if !b.weigh(h) || len(h.leases) >= h.room {
 					return true
 				}
-				work, found := b.pick(jobs, h, pass.warmOnly)
+				work, found := b.pick(jobs, h, warmOnly)
 				if found {
 					orders[h] = append(orders[h], work)
 				}
 				return !found
 			})
+		}
+	}
+	// Backlogs come after all free slots. Each is filled in one go, so that its results can share records.
+	for _, h := range hosts {
+		for b.weigh(h) {
+			work, found := b.pick(jobs, h, false)
+			if !found {
+				break
+			}
+			orders[h] = append(orders[h], work)
 		}
 	}
 	for h, start := range orders {
