@@ -81,6 +81,7 @@ class Grading:
         # The task's own modules may be imported now, but not once the completion can write there.
         workdir = os.getcwd()
         sys.path.append(workdir)
+        solution.seed(order["seed"])  # as the completion's copy of the prelude has it
         scope.prepare(names, self.fallback, order["prelude"], entry_point, source)
         if tree is not None:
             scope.import_early(tree)
@@ -144,6 +145,11 @@ def main(leave: Callable[[int], Any] = os._exit, fork: Callable[[], int] = os.fo
     """Never returns."""
     if not _grading.prepared:
         prepare()
+    # How deep a completion may recurse must not hang on who called us.
+    frame, depth = sys._getframe().f_back, 0
+    while frame:
+        frame, depth = frame.f_back, depth + 1
+    sys.setrecursionlimit(sys.getrecursionlimit() + depth)
     # The fork comes before the order is read, so its memory holds nothing of the tests.
     _grading.proxy.spawn(fork)
     _grading.run(leave)

@@ -36,6 +36,7 @@ func RunTemplate() error {
 	if err := unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return fmt.Errorf("close inherited descriptors: %w", err)
 	}
+	unix.Umask(0o022) // whatever the worker's is
 	go exitWithHost()
 	conn := wire.NewConn(os.NewFile(wire.TemplateStreamFD, "host"), wire.GuestLimit)
 	var hello wire.Hello

@@ -86,7 +86,7 @@ def quick_fork() -> int:
     return pid
 
 
-def serve(door: socket.socket, fork: Callable[[], int]) -> List[int]:
+def serve(door: socket.socket, fork: Callable[[], int], bare: int) -> List[int]:
     """Forks for each knock. Returns, with the knock's descriptors, only in the forks."""
     wake_read, wake_write = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     _signal.signal(_signal.SIGCHLD, lambda *_: None)
@@ -96,7 +96,7 @@ def serve(door: socket.socket, fork: Callable[[], int]) -> List[int]:
         readable = select.select([door.fileno(), wake_read], [], [])[0]
         if wake_read in readable:
             os.read(wake_read, 4096)
-            report_endings(channels)
+            report_endings(channels, bare)
         if door.fileno() not in readable:
             continue
         fds = receive_descriptors(door, 1)[1]
@@ -123,7 +123,7 @@ def report(channel: int, line: bytes) -> None:
         pass  # its sandbox is gone
 
 
-def report_endings(channels: Dict[int, int]) -> None:
+def report_endings(channels: Dict[int, int], bare: int) -> None:
     while True:
         try:
             pid, status, used = os.wait4(-1, os.WNOHANG)
@@ -131,6 +131,8 @@ def report_endings(channels: Dict[int, int]) -> None:
             return
         if pid == 0:
             return
+        if pid == bare and status != 0:
+            os._exit(1)  # which ends the template, and the host starts a new one
         if pid in channels:
             micros = int((used.ru_utime + used.ru_stime) * 1e6)
             report(channels[pid], b"ended %d %d %d\n" % (status, micros, used.ru_maxrss))
@@ -248,17 +250,19 @@ def hide_own_frames() -> None:
         sys.excepthook = show
 
 
-def start_bare(setting: Dict[str, Any], fork: Callable[[], int], door: socket.socket, fds: List[int]) -> None:
-    """Forks the process that runs bare.py. If that fails, the host finds its door closed."""
-    if fork() == 0:
+def start_bare(setting: Dict[str, Any], fork: Callable[[], int], door: socket.socket, fds: List[int]) -> int:
+    """Forks the process that runs bare.py. If that cannot serve, the host finds its door closed."""
+    pid, status = fork(), 0
+    if pid == 0:
         try:
             door.close()
             names: Dict[str, Any] = {}
             exec(compile(setting["source"], "<bare>", "exec"), names)
-            names["Server"](sys.modules["__main__"], setting, fork, fds).serve()
+            status = names["main"](sys.modules["__main__"], setting, fork, fds)
         finally:
-            os._exit(1)
+            os._exit(status)
     close_all(fds)
+    return pid
 
 
 def main() -> None:
@@ -271,10 +275,9 @@ def main() -> None:
     load(setting)
     check(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0))  # a command must not reach into later ones
     fork = os.fork if setting["preload"] else quick_fork  # only others' modules need the hooks
-    if setting["bare"]:
-        start_bare(setting["bare"], fork, door, fds)
+    bare = start_bare(setting["bare"], fork, door, fds) if setting["bare"] else 0
     door.sendall(b"!")
-    knock = serve(door, fork)
+    knock = serve(door, fork, bare)
     channel = knock[0]
     try:
         request = arrive(knock)

@@ -39,9 +39,13 @@ func readCounter(path, name string) (int64, bool) {
 	return 0, false
 }
 
-// Peak is the most memory that the group has held, or 0 on an old kernel.
+// Peak is the most memory that the group has held or, before Linux 5.19 with cgroup v2, what it holds now.
 func (g *Group) Peak() int64 {
-	peak, _ := strconv.ParseInt(strings.TrimSpace(readKernelFile(g.MemoryPeak)), 10, 64)
+	text := readKernelFile(g.MemoryPeak)
+	if text == "" && g.MemoryPeak != "" {
+		text = readKernelFile(filepath.Join(g.Unified, "memory.current"))
+	}
+	peak, _ := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
 	return peak
 }
 
@@ -51,15 +55,16 @@ func (g *Group) RefusedForks() bool {
 	return refused > 0
 }
 
-// Runnable reports whether a thread of the group itself is on a CPU, or waiting for one.
-func (g *Group) Runnable() bool {
-	for thread := range strings.FieldsSeq(readKernelFile(filepath.Join(g.Unified, "cgroup.threads"))) {
+// Asleep reports whether the group itself has threads, none of which is on a CPU or waiting for one.
+func (g *Group) Asleep() bool {
+	threads := strings.Fields(readKernelFile(filepath.Join(g.Unified, "cgroup.threads")))
+	for _, thread := range threads {
 		stat := readKernelFile("/proc/" + thread + "/stat")
 		if strings.HasPrefix(stat[strings.LastIndexByte(stat, ')')+1:], " R") {
-			return true
+			return false
 		}
 	}
-	return false
+	return len(threads) > 0
 }
 
 // readKernelFile takes fewer calls than os.ReadFile. A file that is gone reads as empty.

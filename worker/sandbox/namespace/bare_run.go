@@ -10,6 +10,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -35,7 +36,6 @@ func (b *bare) run(ctx context.Context, command *process.Command, files *bareFil
 	if err != nil {
 		return exit, cmp.Or(ctx.Err(), err)
 	}
-	exit.PeakMemory = b.group.Peak()
 	if exit.Status == process.Exited && exit.Code != 0 {
 		if exit.Status, err = b.limitMet(exit, files); err != nil {
 			return exit, cmp.Or(ctx.Err(), err)
@@ -86,8 +86,13 @@ func (b *bare) watch(ctx context.Context, command *process.Command, files *bareF
 		_ = b.channel.SetReadDeadline(time.Now().Add(min(max(time.Since(started)/8, shortestTick), longestTick)))
 		line, err := b.reports.ReadSlice('\n')
 		running := errors.Is(err, os.ErrDeadlineExceeded)
+		asleep := running && b.group.Asleep()
+		if asleep && polled(b.channel, unix.POLLIN) {
+			continue // it finished while we waited for a CPU
+		}
 		cpu, _ := b.group.CPU()
-		late := timer.Look(command, cpu, running && (cpu == 0 || b.group.Runnable()), running, &exit)
+		late := timer.Look(command, cpu, !asleep, running, &exit)
+		exit.PeakMemory = max(exit.PeakMemory, b.group.Peak())
 		switch {
 		case exit.Status != process.Exited:
 		case files.over(command.Output):
@@ -137,7 +142,7 @@ func (b *bare) limitMet(exit process.Exit, files *bareFiles) (process.Status, er
 	switch {
 	case killed:
 		return process.MemoryLimit, err
-	case exit.Code == 128+int(unix.SIGKILL) && b.template.dying():
+	case exit.Code == 128+int(unix.SIGKILL) && polled(b.template.forks, unix.POLLRDHUP): // which closes before its sandboxes die
 		return exit.Status, errors.New("the sandbox was killed from outside")
 	case b.group.RefusedForks():
 		return process.ProcessLimit, nil
@@ -145,6 +150,15 @@ func (b *bare) limitMet(exit process.Exit, files *bareFiles) (process.Status, er
 		return process.DiskLimit, nil
 	}
 	return process.Exited, nil
+}
+
+// polled reports whether a socket has the event now, or is closed.
+func polled(socket syscall.Conn, event int16) bool {
+	found := 1
+	if raw, err := socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { found, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: event}}, 0) })
+	}
+	return found > 0
 }
 
 func closeAll(fds ...int) {

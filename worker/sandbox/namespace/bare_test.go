@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -36,16 +37,17 @@ func newGrader(t *testing.T) grader {
 func (g grader) grade(ctx context.Context, whole bool, tests, body string) (row tasks.Result, err error) {
 	task := &tasks.Task{
 		Environment: tasks.Environment{Limits: tasks.Limits{CPUs: 1, Memory: 128 << 20, Disk: 32 << 20, Processes: 32}},
-		Score:       tasks.Score{Type: tasks.ScoreFunction, EntryPoint: "f", Tests: tests, CPUTime: time.Second, WallTime: time.Minute},
+		Score:       tasks.Score{Type: tasks.ScoreFunction, EntryPoint: "f", Tests: tests, CPUTime: time.Minute, WallTime: time.Minute},
 	}
 	if strings.Contains(tests, "# hurry") {
-		task.Score.WallTime = 300 * time.Millisecond
+		task.Score.CPUTime, task.Score.WallTime = time.Second, 2*time.Second
 	}
+	task.Score.Prelude = "import random\nDRAWN = random.random()\n"
 	if whole {
 		task.Files = []tasks.File{{Path: "/opt/unused", Mode: 0o644}}
 	}
 	completion := "import ctypes, os, socket, subprocess, time\ndef f():\n    " + strings.ReplaceAll(body, "\n", "\n    ")
-	err = g.runner.Run(ctx, tasks.Rollout{Task: task, Agent: &tasks.Agent{Kind: tasks.AgentSamples}, Completion: completion}, func(r tasks.Result) error {
+	err = g.runner.Run(ctx, tasks.Rollout{Task: task, Agent: &tasks.Agent{Kind: tasks.AgentSamples}, Completion: completion, Seed: 7}, func(r tasks.Result) error {
 		row = r
 		return nil
 	})
@@ -74,14 +76,17 @@ assert not any(allowed(act) for act in (
 `
 
 func TestBareSandboxesGradeAsWholeOnesDo(t *testing.T) {
+	workertest.Home(t)
+	defer syscall.Umask(syscall.Umask(0o077)) // which no sandbox may feel
 	g := newGrader(t)
 	const one = "assert f() == 1\n"
 	for name, c := range map[string]struct{ tests, body, verdict string }{
 		"right":            {one, "return 1", "passed"},
+		"same prelude":     {"assert f() == DRAWN", "return DRAWN", "passed"},
 		"wrong":            {one, "return 2", "failed"},
 		"exits":            {one, "os._exit(0)", "failed"},
 		"kills all":        {one, "for pid in (1, os.getppid()):\n  try: os.kill(pid, 9)\n  except PermissionError: pass\nreturn 1", "passed"},
-		"spins":            {one, "while True: pass", "timeout"},
+		"spins":            {one + "# hurry", "while True: pass", "timeout"},
 		"sleeps":           {one + "# hurry", "time.sleep(600)", "timeout"},
 		"hoards":           {one, "return len(b'x' * (200 << 20))", "memory_limit"},
 		"forks":            {one, "return [subprocess.Popen(['sleep', '600']) for _ in range(64)]", "process_limit"},
@@ -89,6 +94,7 @@ func TestBareSandboxesGradeAsWholeOnesDo(t *testing.T) {
 		"tests flood":      {"import os\nif f():\n  for _ in range(200): os.write(2, bytes(65536))", "return 1", "output_limit"},
 		"tests' alarm":     {"import signal\nf\nsignal.setitimer(0, 0.05)\n" + one, "time.sleep(600)", "failed"},
 		"tests' kill":      {"import os\nif f(): os.kill(os.getpid(), 9)", "return 1", "failed"},
+		"leaves orphans":   {one, "for _ in range(48): subprocess.run('true &', shell=True, stdout=-1)\nreturn 1", "passed"},
 		"tests write":      {"open('/etc/new', 'w').close()\n" + one, "return int(os.path.exists('/etc/new'))", "passed"},
 		"root has no pull": {powerless, "return 1", "passed"},
 		"loopback": {"assert f() == ['localhost', 'lo']", "s = socket.create_server(('localhost', 8080))\nsocket.create_connection(('localhost', 8080))\n" +
@@ -103,6 +109,21 @@ func TestBareSandboxesGradeAsWholeOnesDo(t *testing.T) {
 				t.Errorf("%s, whole %v: got %q, want %q: %v %s %.500s", name, whole, row.Verdict, c.verdict, err, row.Error, row.GraderOutput)
 			}
 		}
+	}
+}
+
+func TestBareAndWholeSandboxesRecurseAlike(t *testing.T) {
+	g := newGrader(t)
+	const deepest = "def down(n):\n  try: return down(n + 1)\n  except RecursionError: return n\nreturn down(0)"
+	var depths []string
+	for _, whole := range []bool{false, true} {
+		row, err := g.grade(t.Context(), whole, "print(f())", deepest)
+		if depths = append(depths, row.GraderOutput); err != nil || row.Verdict != "passed" {
+			t.Fatalf("%v: %+v", err, row)
+		}
+	}
+	if depths[0] != depths[1] {
+		t.Errorf("the deepest calls were %q", depths)
 	}
 }
 
@@ -141,6 +162,13 @@ func sleeper() int {
 	return 0
 }
 
+func parentOf(pid int) (parent int) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	_, rest, _ := strings.Cut(string(status), "PPid:")
+	_, _ = fmt.Sscan(rest, &parent)
+	return parent
+}
+
 // initOf finds the first process of pid's namespace.
 func initOf(pid int) int {
 	want, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", pid))
@@ -155,26 +183,35 @@ func initOf(pid int) int {
 
 func TestABareSandboxEndedFromOutsideGivesNoVerdict(t *testing.T) {
 	g := newGrader(t)
-	for _, cancelled := range []bool{true, false} {
+	for name, victim := range map[string]func(sleeper int) int{
+		"cancelled":    nil,
+		"its init":     initOf,
+		"init's maker": func(pid int) int { return parentOf(initOf(pid)) },
+		"the server":   func(pid int) int { return parentOf(parentOf(parentOf(pid))) },
+	} {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		go func() {
 			for sleeper() == 0 && ctx.Err() == nil {
 				time.Sleep(10 * time.Millisecond)
 			}
-			if first := initOf(sleeper()); !cancelled && first != 0 {
-				_ = syscall.Kill(first, syscall.SIGKILL)
-			} else {
+			if victim == nil {
 				cancel()
+			} else if pid := victim(sleeper()); slices.Contains(workertest.Descendants(os.Getpid()), pid) {
+				_ = syscall.Kill(pid, syscall.SIGKILL)
 			}
 		}()
 		row, err := g.grade(ctx, false, "assert f() == 1", "subprocess.run(['sleep', '600'])")
-		if err == nil || errors.Is(err, context.Canceled) != cancelled {
-			t.Errorf("cancelled %v: got %v, %+v", cancelled, err, row)
+		if err == nil || errors.Is(err, context.Canceled) != (victim == nil) {
+			t.Errorf("%s: got %v, %+v", name, err, row)
 		}
 		g.expectNoSandbox(t)
-	}
-	if row, err := g.grade(t.Context(), false, "assert f() == 1", "return 1"); err != nil || row.Verdict != "passed" {
-		t.Errorf("afterwards: %v, %+v", err, row)
+		// The template may still be on its way down, which is a fault of the farm too.
+		for deadline := time.Now().Add(time.Minute); err != nil && time.Now().Before(deadline); {
+			row, err = g.grade(t.Context(), false, "assert f() == 1", "return 1")
+		}
+		if err != nil || row.Verdict != "passed" {
+			t.Errorf("after %s: %v, %+v", name, err, row)
+		}
 	}
 }

@@ -111,15 +111,6 @@ func (t *template) stop() {
 	_, _ = t.forks.Close(), t.bare.Close()
 }
 
-// dying reports whether the template has been killed. Its sockets close before its sandboxes die.
-func (t *template) dying() (closed bool) {
-	raw, err := t.forks.SyscallConn()
-	return err != nil || raw.Control(func(fd uintptr) {
-		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
-		closed = n > 0
-	}) != nil || closed
-}
-
 // survey adds to report the files that a completion left on a scratch mount. A failure only shortens the trace.
 func (t *template) survey(ctx context.Context, scratch int, report *process.Report) {
 	found := process.Report{Truncated: true}

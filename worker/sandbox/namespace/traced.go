@@ -77,7 +77,7 @@ func (t *traced) begin(parent string, request *wire.Exec) *kerneltrace.Command {
 	name := "traced-" + strconv.Itoa(t.commands)
 	dir := filepath.Join(parent, name)
 	var stat unix.Stat_t
-	if errors.Join(os.Mkdir(dir, 0o755), t.runtime.delegate(dir, "cgroup.procs"), t.runtime.delegate(dir, "cgroup.kill"), unix.Stat(dir, &stat)) != nil {
+	if errors.Join(os.Mkdir(dir, 0o755), t.runtime.delegate(dir, ""), t.runtime.delegate(dir, "cgroup.procs"), t.runtime.delegate(dir, "cgroup.kill"), unix.Stat(dir, &stat)) != nil {
 		return nil
 	}
 	command, err := t.following.Command(stat.Ino, request.Trace.FirstChild)
