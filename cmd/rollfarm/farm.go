@@ -42,16 +42,20 @@ type localFarm struct {
 	metrics prometheus.Registerer
 	display *progress
 
+	temporal lazyTemporal
+
 	faults atomic.Int64
 }
 
 // run returns nil once the job is sealed.
 func (f *localFarm) run(ctx context.Context) error {
-	if err := checkRoom(filepath.Dir(f.dir)); err != nil {
-		return err
-	}
-	if err := f.salvage(ctx); err != nil {
-		return err
+	if !f.temporal.early {
+		if err := checkRoom(filepath.Dir(f.dir)); err != nil {
+			return err
+		}
+		if err := f.salvage(ctx); err != nil {
+			return err
+		}
 	}
 	published, err := orchestrator.Survey(ctx, f.results, f.job)
 	if err != nil {
@@ -64,12 +68,14 @@ func (f *localFarm) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer nats.Close()
-	temporal, err := embedded.StartTemporal(ctx, filepath.Join(f.dir, "temporal"))
+	defer func() {
+		go f.temporal.close() // meanwhile; the caller waits for it
+		nats.Close()
+	}()
+	temporal, err := f.temporal.get()
 	if err != nil {
 		return err
 	}
-	defer temporal.Close()
 
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)

@@ -180,6 +180,8 @@ func (r *runCommand) finish(ctx context.Context, dir home.Dir, compiled datasets
 	if err := out.prepare(); err != nil {
 		return err
 	}
+	temporal := newLazyTemporal(ctx, out.serversDir())
+	defer temporal.close()
 	host, err := r.open(ctx, dir, r.host, compiled, out.hostDir(), display.notice)
 	if err != nil {
 		return cmp.Or(ctx.Err(), err)
@@ -198,7 +200,7 @@ func (r *runCommand) finish(ctx context.Context, dir home.Dir, compiled datasets
 	plans := plan.NewReader(dir.Blobs())
 	farm := &localFarm{
 		job: out.job, results: out.results(), dir: out.serversDir(), display: display, metrics: metrics.registry,
-		runner: host.runner, plans: plans,
+		runner: host.runner, plans: plans, temporal: temporal,
 		slots: int(max(1, min(int64(host.concurrency), out.job.Rollouts))),
 	}
 	if r.again != nil {
