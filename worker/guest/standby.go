@@ -1,6 +1,9 @@
 package guest
 
 import (
+	"encoding/json"
+	"io"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -46,7 +49,28 @@ func (a *agent) rouseStandby() {
 	a.roused = true
 	for _, l := range a.standby {
 		_ = unix.Kill(l.pid, unix.SIGWINCH) // ignored by those that have no use for it
+		if a.confine.firstTick > 0 {        // emulated
+			a.limberUp(l)
+		}
 	}
+}
+
+// limberUp goes through what a command's start and end will, and changes nothing.
+// An emulator then has that code translated before the command comes.
+func (a *agent) limberUp(l *launch) {
+	request, _ := json.Marshal(wire.Request{Exec: &wire.Exec{Python: l.Python, User: "0", Stdin: true, Trace: &process.Trace{Files: true}}})
+	_ = json.Unmarshal(request, new(wire.Request))
+	if r, w, err := os.Pipe(); err == nil {
+		go func() {
+			_, _ = w.Write(request)
+			_ = w.Close()
+		}()
+		_, _ = io.ReadAll(r)
+		_ = r.Close()
+	}
+	_, _ = a.survey(), a.confine.peak()
+	_, _ = json.Marshal(process.Report{Runs: []process.Run{{}}})
+	_, _ = json.Marshal(wire.Event{CPU: l.tree.finalCPU(ending{}), Status: process.Exited})
 }
 
 // takeStandby returns the waiting program that request asks for, if there is
