@@ -145,6 +145,8 @@ func (s *Server) Schedule(ctx context.Context) (*schedule.Scheduler, error) {
 // launch starts the job's workflow, or finds it running.
 func (s *Server) launch(ctx context.Context, job Job) (client.WorkflowRun, error) {
 	options := client.StartWorkflowOptions{ID: fmt.Sprintf("job-%s-%d", job.ID, job.Generation), TaskQueue: taskQueue}
+	// Where this is the only server, the first task may as well come back with the answer.
+	options.EnableEagerStart = s.config.records == nil
 	return s.config.Temporal.ExecuteWorkflow(ctx, options, jobWorkflowName, cursor{Job: job, Heartbeat: s.config.Lease})
 }
 

@@ -114,7 +114,7 @@ func retryFolder(cmd *cobra.Command, dir string, asJSON bool, r *runCommand) err
 
 func (r *runCommand) run(ctx context.Context, jobPath string, stdout, stderr io.Writer) error {
 	began := time.Now()
-	defer steadyHeap()()
+	steadyHeap()
 	dir, err := home.Open()
 	if err != nil {
 		return err

@@ -4,20 +4,29 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
+	"sync"
 )
 
-// ballast is never touched, so it takes no memory, but the collector counts it as live.
-const ballast = 80 << 20
+// leastGarbage, plus half of what is live, is what a run's heap may hold beyond that.
+const leastGarbage = 40 << 20
 
-// steadyHeap lets garbage grow to 40 MiB plus half of what is live, until restore is called. Go's
-// default would collect a small heap many times a second, and double a large one at its peak.
-func steadyHeap() (restore func()) {
-	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
-		return func() {}
+// steadyHeap holds from its first call on. Go's default would collect a small
+// heap many times a second, and double a large one at its peak.
+var steadyHeap = sync.OnceFunc(func() {
+	if os.Getenv("GOGC") == "" {
+		paceCollector(100)
 	}
-	weight, before := make([]byte, ballast), debug.SetGCPercent(50)
-	return func() {
-		debug.SetGCPercent(before)
-		runtime.KeepAlive(weight)
+})
+
+// paceCollector runs again after each collection.
+func paceCollector(current int) {
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
+	// In steps, since each change stops the world.
+	percent := 50 + int(10*leastGarbage/max(4<<20, live[0].Value.Uint64()))*10
+	if percent != current {
+		debug.SetGCPercent(percent)
 	}
+	runtime.AddCleanup(new([32]byte), paceCollector, percent)
 }

@@ -81,6 +81,8 @@ func (n *NATS) Close() {
 	if n.Conn != nil {
 		n.Conn.Close()
 	}
+	// Otherwise the server would pause to tell consumers, which are all in this process, that it is going.
+	_ = n.server.ShutdownJetStream()
 	n.server.Shutdown()
 	n.server.WaitForShutdown()
 }
