@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -17,6 +18,8 @@ func TestImportRules(t *testing.T) {
 		t.Fatal(err)
 	}
 	under := func(path, folder string) bool { return strings.HasPrefix(path+"/", folder+"/") }
+	// After the first, these have the server only by way of it.
+	embedding := []string{"orchestrator/embedded", "cmd/rollfarm", "bench/fleet", "bench/start/temporal"}
 	checked := map[string]bool{}
 	rules := []struct {
 		from      string
@@ -35,7 +38,7 @@ func TestImportRules(t *testing.T) {
 		fields := strings.Fields(line)
 		name := strings.TrimPrefix(fields[0], module)
 		for _, dependency := range fields[1:] {
-			if under(dependency, "go.temporal.io/server") && name != "orchestrator/embedded" && name != "cmd/rollfarm" {
+			if under(dependency, "go.temporal.io/server") && !slices.Contains(embedding, name) {
 				t.Errorf("%s needs the Temporal server, which only orchestrator/embedded may import", name)
 				break
 			}
