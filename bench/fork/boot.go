@@ -52,10 +52,12 @@ func (s subject) againstBoots(ctx context.Context, dir string, table *figure.Tab
 		table.Rows = append(table.Rows, []string{s.name(), series.Name, figure.Number(series.Median()), series.Spread(), figure.Number(all[0].Median()/series.Median()) + "×"})
 	}
 	info := s.warm.Info()
-	table.Targets = append(table.Targets, figure.Target{
-		Measure: "Fork to verdict on " + info.Runtime + ", back to back, against a boot for each rollout",
-		Got:     all[0].Median() / all[1].Median(), Must: 30, Aim: 60, Unit: "×", Emulated: info.Emulated,
-	})
+	for i, when := range []string{"back to back", "from a ready fork"} {
+		table.Targets = append(table.Targets, figure.Target{
+			Measure: "Fork to verdict on " + info.Runtime + ", " + when + ", against a boot for each rollout",
+			Got:     all[0].Median() / all[1+i].Median(), Must: 30, Aim: 60, Unit: "×", Emulated: info.Emulated,
+		})
+	}
 	return nil
 }
 
