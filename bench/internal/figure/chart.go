@@ -36,7 +36,9 @@ func chart(standings []standing) []byte {
 }
 
 func drawBar(svg *bytes.Buffer, s standing) {
-	place := func(value float64) float64 { return barWidth * max(0, value) / (1.08 * max(s.Got, s.Must, s.Aim, 1e-9)) }
+	place := func(value float64) float64 {
+		return barWidth * max(0, value) / (1.08 * max(s.Got, s.Must, s.Aim, 1e-9))
+	}
 	color, outcome := metColor, "met"
 	if s.result == missed {
 		color, outcome = shortColor, "missed"
