@@ -54,7 +54,7 @@ func (b *bench) rollfarm(runtime string) func(context.Context) (grader, error) {
 			if places[s.ID] = append(places[s.ID], i); s.right {
 				verdict = tasks.VerdictPassed
 			}
-			want[string(verdict)]++
+			want[verdict]++
 		}
 		usage, err := rig.RunJob(ctx, b.scratch, fmt.Sprintf("tasks: {from: %q}\nagent: {samples: %q}\n", b.problemsFile, path), want, "--runtime", runtime)
 		if err != nil {
