@@ -67,7 +67,8 @@ type ticket struct {
 	snapshot string
 	limit    int64
 	admitted time.Time
-	// idle, which may be nil, reports that it only waits: for a server, or for a caller.
+	live     bool
+	// idle, which may be nil, reports that it only waits for a server.
 	idle func() bool
 }
 
@@ -109,6 +110,19 @@ func (a *Admission) admit(ctx context.Context, snapshot string, limit int64, idl
 	return func(peak int64) { a.leave(t, peak) }, nil
 }
 
+// admitLive is admit for a sandbox whose caller waits: it passes the line, and only memory holds it back.
+func (a *Admission) admitLive(ctx context.Context, snapshot string, limit int64) (leave func(peak int64), err error) {
+	t := &ticket{snapshot: snapshot, limit: limit, live: true}
+	for !a.enter(t) {
+		select {
+		case <-time.After(resample):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return func(peak int64) { a.leave(t, peak) }, nil
+}
+
 // waiting counts the rollouts that wait for memory. A nil Admission has none.
 func (a *Admission) waiting() int {
 	if a == nil || !a.refused.Load() {
@@ -131,7 +145,7 @@ func (a *Admission) enter(t *ticket) bool {
 		a.pause = pauseAt(a.load())
 	}
 	// Hundreds that start at once would starve each other, and this process.
-	if now.Sub(a.entered) < a.pause && a.busy() >= a.unpaced {
+	if !t.live && now.Sub(a.entered) < a.pause && a.busy() >= a.unpaced {
 		return false
 	}
 	need := a.appetiteOf(t)
@@ -149,13 +163,15 @@ func (a *Admission) enter(t *ticket) bool {
 	if len(a.running) > 0 && (soon > a.sample.Available-spare || eventually > a.capacity-spare) {
 		return false
 	}
-	t.admitted, a.entered, a.running[t] = now, now, struct{}{}
+	if t.admitted, a.running[t] = now, struct{}{}; !t.live {
+		a.entered = now
+	}
 	return true
 }
 
 func (a *Admission) busy() (count int) {
 	for t := range a.running {
-		if t.idle == nil || !t.idle() {
+		if !t.live && (t.idle == nil || !t.idle()) {
 			count++
 		}
 	}

@@ -106,6 +106,9 @@ func TestAdmissionSpacesStartsOnASaturatedHost(t *testing.T) {
 	if r.enter(&ticket{}) {
 		t.Fatal("one more started at once")
 	}
+	if !r.enter(&ticket{live: true}) {
+		t.Fatal("load kept a live sandbox out")
+	}
 	if r.clock = r.clock.Add(longestPause); !r.enter(&ticket{}) {
 		t.Fatal("others' load kept it out for good")
 	}
@@ -117,8 +120,11 @@ func TestAdmissionSpacesStartsOnASaturatedHost(t *testing.T) {
 	}
 	clear(r.running)
 	r.unpaced = 0
-	if r.clock, r.load = r.clock.Add(resample), 1; !r.enter(&ticket{}) || !r.enter(&ticket{}) {
-		t.Fatal("an idle host made them wait")
+	r.clock, r.load = r.clock.Add(resample), 1
+	for range 2 {
+		if !r.enter(&ticket{}) {
+			t.Fatal("an idle host made them wait")
+		}
 	}
 }
 

@@ -114,7 +114,7 @@ func (l *lineage) start(ctx context.Context, snapshot sandbox.Snapshot, memory i
 		waiting, cancel := context.WithTimeout(ctx, roomWait)
 		defer cancel()
 		var err error
-		if s.leave, err = admission.admit(waiting, "live "+l.Info().Digest, memory, func() bool { return true }); err != nil {
+		if s.leave, err = admission.admitLive(waiting, "live "+l.Info().Digest, memory); err != nil {
 			return nil, ErrNoMemory
 		}
 	}

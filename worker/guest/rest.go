@@ -14,7 +14,9 @@ func (a *agent) rest(conn *wire.Conn, command <-chan struct{}) {
 	if a.resting == nil {
 		a.resting = map[<-chan struct{}]*time.Timer{}
 	}
-	a.resting[command] = a.resting[command]
+	if _, rests := a.resting[command]; !rests {
+		a.resting[command] = nil
+	}
 	a.mu.Unlock()
 
 	// A machine that was moved meanwhile stood still for a moment.

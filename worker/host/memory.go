@@ -27,6 +27,12 @@ type memoryCgroup struct {
 // MemoryGauge returns a function that reads how much memory this process can have.
 func MemoryGauge() func() Memory { return newMemoryGauge("/").read }
 
+// PrivateMemory is how many bytes of a process's memory belong to no file.
+func PrivateMemory(pid int) int64 {
+	kib, _ := numberAfter(readText("/proc", strconv.Itoa(pid), "status"), "RssAnon:")
+	return kib << 10
+}
+
 func newMemoryGauge(root string) *memoryGauge {
 	g := &memoryGauge{meminfo: filepath.Join(root, "proc/meminfo")}
 	for line := range strings.Lines(readText(root, "proc/self/cgroup")) {

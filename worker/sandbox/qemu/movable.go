@@ -24,6 +24,7 @@ const (
 
 // shedding says when resting machines give up their translated code.
 type shedding struct {
+	memory  func() host.Memory
 	crowded func() bool
 	// turns bounds the moves under way, each of which needs a second QEMU.
 	turns chan struct{}
@@ -31,10 +32,16 @@ type shedding struct {
 
 func newShedding() shedding {
 	gauge := sync.OnceValue(host.MemoryGauge)
-	return shedding{turns: make(chan struct{}, 4*runtime.GOMAXPROCS(0)), crowded: func() bool {
-		memory := gauge()()
-		return memory.Available < memory.Total/3*2
+	memory := func() host.Memory { return gauge()() }
+	return shedding{memory: memory, turns: make(chan struct{}, 4*runtime.GOMAXPROCS(0)), crowded: func() bool {
+		now := memory()
+		return now.Available < now.Total/3*2
 	}}
+}
+
+// fits reports whether the host has room for a copy of what a process has written, in each turn at once.
+func (s shedding) fits(written int64) bool {
+	return 2*written*int64(cap(s.turns)) < s.memory().Available
 }
 
 // movable is an emulated machine that can move to a new QEMU process. Most of
@@ -44,6 +51,7 @@ type movable struct {
 	config  vm.Config
 	scratch *os.File
 	now     atomic.Pointer[stay]
+	moved   atomic.Bool
 
 	// moving is held for a whole move, and gate while the guest cannot take input.
 	moving, gate sync.Mutex
@@ -93,26 +101,27 @@ func (m *movable) Destroy() error {
 	return m.now.Load().Destroy()
 }
 
-// Rest implements remote.Rester. It moves the machine once memory is short.
+// Rest implements remote.Rester. It moves the machine when memory is short, and
+// only once in its life, since translating again counts as the guest's CPU time.
 func (m *movable) Rest(ctx context.Context) {
-	for wait := settling; ; wait = 5 * time.Second {
+	for wait := settling; !m.moved.Load(); wait = 5 * time.Second {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(wait):
 		}
-		if m.vmm.shedding.crowded() {
-			break
+		if !m.vmm.shedding.crowded() {
+			continue
 		}
-	}
-	select {
-	case <-ctx.Done():
-		return
-	case m.vmm.shedding.turns <- struct{}{}:
-		defer func() { <-m.vmm.shedding.turns }()
-	}
-	if err := m.move(ctx); err != nil && ctx.Err() == nil && m.life.Err() == nil {
-		slog.Debug("a resting microVM keeps its translated code", "error", err)
+		select {
+		case <-ctx.Done():
+			return
+		case m.vmm.shedding.turns <- struct{}{}:
+		}
+		err := m.move(ctx)
+		if <-m.vmm.shedding.turns; err != nil && ctx.Err() == nil && m.life.Err() == nil {
+			slog.Debug("a resting microVM keeps its translated code", "error", err)
+		}
 	}
 }
 
@@ -120,8 +129,11 @@ func (m *movable) Rest(ctx context.Context) {
 func (m *movable) move(wanted context.Context) error {
 	m.moving.Lock()
 	defer m.moving.Unlock()
-	if err := m.life.Err(); err != nil {
+	if err := m.life.Err(); err != nil || m.moved.Load() {
 		return err
+	}
+	if !m.vmm.shedding.fits(host.PrivateMemory(m.now.Load().PID())) {
+		return errors.New("the host has no room for a second copy")
 	}
 	guest, err := m.vmm.host.Guest()
 	if err != nil {
@@ -176,6 +188,7 @@ func (m *movable) handOver(fresh *machine, state *os.File) error {
 	}
 	old.next.Store(next)
 	m.now.Store(next)
+	m.moved.Store(true)
 	old.Kill()
 	host.CloseFiles(old.monitor.socket)
 	return nil
