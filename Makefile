@@ -1,6 +1,12 @@
 # Static programs: the guest must run in any image, and the lab has no C library to offer.
 export CGO_ENABLED = 0
 
+PREFIX = /usr/local
+PLATFORMS = linux-amd64 linux-arm64 darwin-arm64
+COMMIT = $(if $(wildcard .git),$(shell git describe --always --dirty --abbrev=40 --exclude '*'))
+BUILD_PROGRAM = go build -buildvcs=false -ldflags='-s -w -X main.commit=$(COMMIT)'
+# Snapshots are named for the guest's bytes, so it must not change with each commit.
+BUILD_GUEST = go build -buildvcs=false -ldflags='-s -w'
 GOLANGCI_LINT_VERSION = v2.15.0
 GOLANGCI_LINT = .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)
 GOLANGCI_LINT_PACKAGE = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
@@ -16,11 +22,26 @@ RACE = ./internal/... ./orchestrator/schedule ./orchestrator/direct ./worker/egr
 # The whole jobs that the lab runs; it has no network and is slow.
 LAB_JOBS = TestDemo|TestHumanEval|TestCommandAgent|TestKillAndResume
 
-.PHONY: build demo test test-python test-peers test-models check-deploy test-firecracker test-cgroup2 lint bench bench-density host dev clean
+.PHONY: build install dist demo test test-python test-peers test-models check-deploy test-firecracker test-cgroup2 lint bench bench-density host dev clean
 
 build:
 	@$(MANY_AT_ONCE) go list -deps ./cmd/... >/dev/null
-	go build -ldflags='-s -w' -o bin/ ./cmd/...
+	$(BUILD_PROGRAM) -o bin/ ./cmd/rollfarm
+	$(BUILD_GUEST) -o bin/ ./cmd/rollfarm-guest
+
+install: build
+	deploy/install-tree bin $(DESTDIR)$(PREFIX)
+
+dist: build $(addprefix dist-,$(PLATFORMS)) $(UV)
+	$(UV) build --quiet --wheel --no-create-gitignore --out-dir dist clients/python
+	cd dist && sha256sum rollfarm* >SHA256SUMS
+
+dist-%: private OS = $(word 1,$(subst -, ,$*))
+dist-%: private ARCH = $(word 2,$(subst -, ,$*))
+dist-%: build
+	GOOS=$(OS) GOARCH=$(ARCH) $(BUILD_PROGRAM) -trimpath -o bin/$*/ ./cmd/rollfarm
+	$(if $(filter linux,$(OS)),GOOS=$(OS) GOARCH=$(ARCH) $(BUILD_GUEST) -trimpath -o bin/$*/ ./cmd/rollfarm-guest)
+	deploy/package bin/$* $(OS) $(ARCH) dist
 
 demo: host build
 	rm -rf out/demo
@@ -134,4 +155,4 @@ $(GOLANGCI_LINT):
 	mv .tools/golangci-lint $@
 
 clean:
-	rm -rf bin out .tools
+	rm -rf bin dist out .tools

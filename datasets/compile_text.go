@@ -32,7 +32,7 @@ func CompileText(ctx context.Context, name string, source []byte, blobs blob.Sin
 	}
 	// With a dataset and samples refused, the compiler asks this store for nothing.
 	store := newLocalStore(ctx, name, blobs)
-	job, err := tasks.ParseJob(name, text, closedStore{store.Formats()})
+	job, err := tasks.ParseJob(name, text, closedStore{})
 	if err != nil {
 		return Compiled{}, err
 	}
@@ -49,11 +49,11 @@ func CompileText(ctx context.Context, name string, source []byte, blobs blob.Sin
 }
 
 // closedStore is the tasks.Store of a job that may name no file.
-type closedStore struct{ formats []string }
+type closedStore struct{}
 
 func (closedStore) Files(string, bool) ([]tasks.File, error) { return nil, errOnServer }
 func (closedStore) Text(string) (string, error)              { return "", errOnServer }
-func (s closedStore) Formats() []string                      { return s.formats }
+func (closedStore) Formats() []string                        { return formatNames() }
 
 func (closedStore) Image(tasks.LocalImage) (tasks.Image, error) {
 	return tasks.Image{}, errOnServer

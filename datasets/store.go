@@ -48,7 +48,12 @@ func (s *localStore) path(name string) string {
 	return dir + name
 }
 
-func (s *localStore) Formats() (names []string) {
+func (*localStore) Formats() []string { return formatNames() }
+
+// JobSchema returns the JSON Schema of a job file.
+func JobSchema() map[string]any { return tasks.JobSchema(formatNames()) }
+
+func formatNames() (names []string) {
 	for _, f := range formats {
 		names = append(names, f.name)
 	}

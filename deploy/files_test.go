@@ -65,7 +65,7 @@ func TestSystemdUnits(t *testing.T) {
 	// The program must exist, so the copies name one that does.
 	dir := t.TempDir()
 	for _, unit := range glob(t, "systemd/*.service") {
-		text := strings.ReplaceAll(read(t, unit), "/usr/local/bin/rollfarm ", "/bin/true ")
+		text := strings.ReplaceAll(read(t, unit), "ExecStart=rollfarm ", "ExecStart=true ")
 		must(t, os.WriteFile(filepath.Join(dir, filepath.Base(unit)), []byte(text), 0o644))
 	}
 	// An unknown key is only a warning.

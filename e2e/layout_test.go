@@ -9,6 +9,23 @@ import (
 
 const module = "github.com/rollfarm/rollfarm/"
 
+func TestTheMacOSClientNeedsNoSandboxOrServer(t *testing.T) {
+	if _, err := exec.LookPath("go"); err != nil {
+		t.Skip("needs the go command")
+	}
+	list := exec.Command("go", "list", "-deps", module+"cmd/rollfarm")
+	list.Env = append(list.Environ(), "GOOS=darwin", "GOARCH=arm64")
+	listing, err := list.Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name := range strings.Lines(string(listing)) {
+		if strings.HasPrefix(name, module+"worker") || strings.HasPrefix(name, module+"orchestrator/embedded") {
+			t.Errorf("it needs %s", name)
+		}
+	}
+}
+
 func TestImportRules(t *testing.T) {
 	if _, err := exec.LookPath("go"); err != nil {
 		t.Skip("needs the go command")

@@ -61,12 +61,17 @@ func dataset(v value) *Dataset {
 		}
 	}
 	faults := v.d.faults
-	set := readEntries(entries, keys{
+	set := v.readEntries(entries, keys{
 		"from":    func(v value) { ds.DataFile = *dataFile(v) },
 		"format":  func(v value) { ds.Format = formatName(v) },
 		"limit":   into(&ds.Limit, integer(1, math.MaxInt64)),
 		"columns": into(&ds.Columns, columns),
-		"image":   func(v value) { ds.image = &v },
+		"image": func(v value) {
+			ds.image = &v // read for each task, once its placeholders are filled
+			if v.d.probe != nil {
+				image(v)
+			}
+		},
 	})
 	if _, ok := set["from"]; !ok && v.d.faults == faults {
 		v.fail("it names no file; add from: PATH")
@@ -82,7 +87,7 @@ func formatName(v value) string {
 			return name
 		}
 	}
-	return v.oneOf(v.d.store.Formats())
+	return v.oneOfUsual(v.d.store.Formats())
 }
 
 // columnKeys maps each way to write a key in columns to the key in full.

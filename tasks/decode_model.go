@@ -117,10 +117,11 @@ func probability(v value) float64 {
 }
 
 func tools(v value) []string {
-	var named []string
-	if !v.isScalar() || v.node.Value != "none" {
-		named = listOf(choiceOf(allTools...))(v)
+	choices := allTools
+	if v.isScalar() {
+		choices = slices.Concat(allTools, []string{"none"})
 	}
+	named := listOf(choiceOf(choices...))(v)
 	return slices.DeleteFunc(slices.Clone(allTools), func(tool string) bool { return !slices.Contains(named, tool) })
 }
 

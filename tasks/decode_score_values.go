@@ -47,7 +47,7 @@ func language(v value) string {
 	if name = cmp.Or(languageAliases[name], name); slices.Contains(names, name) {
 		return name
 	}
-	return v.oneOf(names)
+	return v.oneOfUsual(names)
 }
 
 func cases(v value) (all []Case) {

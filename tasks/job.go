@@ -80,23 +80,7 @@ func ParseJob(file string, source []byte, store Store) (*Job, error) {
 	d := &decoder{store: store}
 	v := value{d: d, at: Position{File: file}}.child(root, "")
 	j := &Job{Name: "job", Rollouts: 1, usedScoreKeys: map[string]bool{}}
-	var inline []inlineTask
-	// As in Compose files, keys that start with x- are a place to define anchors.
-	entries := slices.DeleteFunc(v.entries(), func(e entry) bool { return strings.HasPrefix(e.name, "x-") })
-	set := readEntries(entries, keys{
-		"version":     checkVersion,
-		"name":        into(&j.Name, argument),
-		"environment": into(&j.environment, environment),
-		"score":       into(&j.score, score),
-		"tasks":       func(v value) { inline = j.readTasks(v) },
-		"agent":       j.readAgent,
-		"trace":       func(v value) { j.Agent.Untraced = !yesOrNo(v) },
-		"rollouts":    into(&j.Rollouts, integer(1, math.MaxInt32)),
-		"seed":        into(&j.Seed, integer(math.MinInt64, math.MaxInt64)),
-		"overrides": func(v value) {
-			v.object(keys{"environment": into(&j.overrides.environment, environment), "score": into(&j.overrides.score, score)})
-		},
-	})
+	inline, set := j.read(v)
 	// What is missing is often only misspelled, so it waits until the rest is right.
 	if d.faults > 0 {
 		return nil, d.err()
@@ -115,6 +99,29 @@ func ParseJob(file string, source []byte, store Store) (*Job, error) {
 	}
 	j.Destinations = d.destinations
 	return j, nil
+}
+
+// anchorPrefix starts the keys that are only a place to define anchors, as in Compose files.
+const anchorPrefix = "x-"
+
+// read reads the top level, and returns the keys that it sets.
+func (j *Job) read(v value) (inline []inlineTask, set map[string]value) {
+	entries := slices.DeleteFunc(v.entries(), func(e entry) bool { return strings.HasPrefix(e.name, anchorPrefix) })
+	set = v.readEntries(entries, keys{
+		"version":     checkVersion,
+		"name":        into(&j.Name, argument),
+		"environment": into(&j.environment, environment),
+		"score":       into(&j.score, score),
+		"tasks":       func(v value) { inline = j.readTasks(v) },
+		"agent":       j.readAgent,
+		"trace":       func(v value) { j.Agent.Untraced = !yesOrNo(v) },
+		"rollouts":    into(&j.Rollouts, integer(1, math.MaxInt32)),
+		"seed":        into(&j.Seed, integer(math.MinInt64, math.MaxInt64)),
+		"overrides": func(v value) {
+			v.object(keys{"environment": into(&j.overrides.environment, environment), "score": into(&j.overrides.score, score)})
+		},
+	})
+	return inline, set
 }
 
 func checkVersion(v value) {

@@ -27,6 +27,9 @@ func parse(t *testing.T, source string) *tasks.Job {
 	if err != nil {
 		t.Fatal(err)
 	}
+	if err := bySchema(t, source); err != nil {
+		t.Errorf("the schema refuses a job that is read: %v", err)
+	}
 	return job
 }
 

@@ -17,7 +17,7 @@ type setting[T any] struct {
 	apply func(*T)
 }
 
-// field is a key that a layer may have. The zero field is one that this version does not support.
+// field is a key that a layer may have.
 type field[T any] struct {
 	read func(value) func(*T)
 	// take, if set, returns the setting that a dataset made by filling in a T, or nil.
@@ -55,10 +55,7 @@ func readLayer[T any](v value, fields map[string]field[T]) layer[T] {
 	var l layer[T]
 	readers := keys{}
 	for key, f := range fields {
-		readers[key] = nil
-		if f.read != nil {
-			readers[key] = func(v value) { l = append(l, &setting[T]{key, v.at, f.read(v)}) }
-		}
+		readers[key] = func(v value) { l = append(l, &setting[T]{key, v.at, f.read(v)}) }
 	}
 	v.object(readers)
 	return l

@@ -21,6 +21,8 @@ type decoder struct {
 	faults int // counts those that were not kept, too
 	// destinations are the entries of every network.allow that was read.
 	destinations []Destination
+	// probe is set only while JobSchema asks a reader what it takes.
+	probe *probe
 }
 
 func (d *decoder) fail(at Position, format string, args ...any) {
@@ -86,6 +88,7 @@ type entry struct {
 
 // entries returns a mapping's own pairs, then those that its merge keys add.
 func (v value) entries() []entry {
+	v.tell(func(p *probe) { p.wantsMapping = true })
 	if !v.isMapping() {
 		v.fail(`expected a mapping, found %s; write "key: value" pairs`, v.found())
 		return nil
@@ -134,22 +137,19 @@ func joinKey(parent, name string) string {
 	return parent + "." + name
 }
 
-// keys maps each key of a mapping to what reads it. A nil reader marks a key
-// that this version does not support.
+// keys maps each key of a mapping to what reads it.
 type keys map[string]func(value)
 
 // object reads a mapping and returns the keys that it sets. A key without a value is not set.
-func (v value) object(readers keys) map[string]value { return readEntries(v.entries(), readers) }
+func (v value) object(readers keys) map[string]value { return v.readEntries(v.entries(), readers) }
 
-func readEntries(entries []entry, readers keys) map[string]value {
+func (v value) readEntries(entries []entry, readers keys) map[string]value {
+	v.tell(func(p *probe) { p.readers = readers })
 	set := map[string]value{}
 	for _, e := range entries {
 		switch read, known := readers[e.name]; {
 		case !known:
-			supported := slices.DeleteFunc(slices.Sorted(maps.Keys(readers)), func(k string) bool { return readers[k] == nil })
-			e.key.fail("unknown key %.80q; %s", e.name, Advise(e.name, supported))
-		case read == nil:
-			e.key.fail("%q is not supported by this version of rollfarm; remove it", e.name)
+			e.key.fail("unknown key %.80q; %s", e.name, Advise(e.name, slices.Sorted(maps.Keys(readers))))
 		case !isNull(e.value.node):
 			set[e.name] = e.key
 			read(e.value)
@@ -165,6 +165,7 @@ func into[V any](field *V, read func(value) V) func(value) {
 
 // items returns a list's items. Anything else stands for a list of one.
 func (v value) items() []value {
+	v.tell(func(p *probe) { p.wantsList = true })
 	if v.node.Kind != yaml.SequenceNode {
 		return []value{v}
 	}
@@ -225,18 +226,22 @@ func matching(pattern, what, example string) func(value) string {
 	}
 }
 
-// oneOf reads one of the choices, and refuses the unsupported ones by name.
-func (v value) oneOf(choices []string, unsupported ...string) string {
+func (v value) oneOf(choices []string) string {
+	v.tell(func(p *probe) { p.choices = choices })
 	switch s, ok := v.scalar(); {
 	case !ok:
 	case slices.Contains(choices, s):
 		return s
-	case slices.Contains(unsupported, s):
-		v.fail("%q is not supported by this version of rollfarm; use %s", s, strings.Join(choices, " or "))
 	default:
 		v.fail("unknown value %s; %s", v.found(), Advise(s, choices))
 	}
 	return ""
+}
+
+// oneOfUsual is oneOf for a reader that has already looked for other spellings.
+func (v value) oneOfUsual(choices []string) string {
+	v.tell(func(p *probe) { p.otherSpellings = true })
+	return v.oneOf(choices)
 }
 
 func variables(v value) map[string]string {

@@ -1,3 +1,5 @@
+//go:build linux
+
 package main
 
 import (
@@ -12,7 +14,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"github.com/rollfarm/rollfarm/internal/cache"
 	"github.com/rollfarm/rollfarm/internal/home"
@@ -106,34 +107,6 @@ func clearBlobs(dir home.Dir, age time.Duration) (usage cache.Usage, err error) 
 		usage.Size += info.Size()
 	}
 	return usage, err
-}
-
-// holdBlobs keeps gc away from the blobs until release is called. Call it before compiling a job.
-func holdBlobs(dir home.Dir) (release func(), err error) { return lockBlobs(dir, unix.LOCK_SH) }
-
-// claimBlobs returns nil while anyone holds the blobs.
-func claimBlobs(dir home.Dir) (release func(), err error) {
-	if release, err = lockBlobs(dir, unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
-		return nil, nil
-	}
-	return release, err
-}
-
-func lockBlobs(dir home.Dir, how int) (release func(), err error) {
-	if err := os.MkdirAll(string(dir.Blobs()), 0o700); err != nil {
-		return nil, err
-	}
-	f, err := os.Open(string(dir.Blobs()))
-	if err != nil {
-		return nil, err
-	}
-	for err = unix.EINTR; err == unix.EINTR; {
-		err = unix.Flock(int(f.Fd()), how)
-	}
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("lock %s: %w", f.Name(), err), f.Close())
-	}
-	return func() { _ = f.Close() }, nil
 }
 
 func (r gcReport) print(w io.Writer, asJSON bool) error {

@@ -1,3 +1,5 @@
+//go:build linux
+
 package main
 
 import (
@@ -23,19 +25,6 @@ type imageFlags struct{ cacheSize sizeFlag }
 
 func (f *imageFlags) register(cmd *cobra.Command) {
 	cmd.Flags().Var(&f.cacheSize, "cache-size", "keep the cache of images and snapshots under `SIZE` (default: "+defaultBudgetHelp+")")
-}
-
-// holdBlobsDuring keeps gc away from the blobs while the command runs, from before it compiles its job.
-func holdBlobsDuring(cmd *cobra.Command) {
-	run := cmd.RunE
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if dir, err := home.Open(); err == nil { // the command explains a home that does not work
-			if release, err := holdBlobs(dir); err == nil {
-				defer release()
-			}
-		}
-		return run(cmd, args)
-	}
 }
 
 // keepUnderBudget trims the host's cache after each build.

@@ -175,8 +175,11 @@ func printState(cmd *cobra.Command, job orchestrator.Status) error {
 	return err
 }
 
+// folderRetrier is `run --retry` with the job file that made dir.
+type folderRetrier func(dir string, asJSON bool) error
+
 func newRetryCommand() *cobra.Command {
-	here := &runCommand{open: openExecutor}
+	var retryFolder folderRetrier
 	var flags remoteFlags
 	var ending endingFlags
 	cmd := &cobra.Command{
@@ -186,12 +189,12 @@ func newRetryCommand() *cobra.Command {
 		Args:  takes(1, "one job's id, or one folder of results"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if !isMissing(filepath.Join(args[0], stateName)) {
-				return retryFolder(cmd, args[0], ending.json, here)
+				return retryFolder(args[0], ending.json)
 			}
 			return retryJob(cmd, &flags, ending, args[0])
 		},
 	}
-	here.registerHost(cmd)
+	retryFolder = newFolderRetrier(cmd)
 	ending.register(cmd)
 	flags.register(cmd)
 	return cmd

@@ -28,13 +28,12 @@ type exitStatus int
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func main() {
-	os.Exit(execute(
-		newRunCommand(openExecutor), newValidateCommand(), newCheckCommand(openExecutor),
-		newResultsCommand(), newCompareCommand(), newReportCommand(), newRescoreCommand(openExecutor), newReplayCommand(),
-		newSubmitCommand(), newJobsCommand(), newWatchCommand(), newCancelCommand(), newRetryCommand(), newWorkersCommand(), newTokenCommand(),
-		newServeCommand(), newTasksetCommand(),
-		newShellCommand(), newMCPCommand(), newDoctorCommand(), newGCCommand(), newWorkerCommand(),
-	))
+	os.Exit(execute(append(hostCommands(),
+		newInitCommand(), newValidateCommand(), newSchemaCommand(), newVersionCommand(),
+		newResultsCommand(), newCompareCommand(), newReportCommand(),
+		newSubmitCommand(), newJobsCommand(), newWatchCommand(), newCancelCommand(), newRetryCommand(),
+		newWorkersCommand(), newTokenCommand(), newTasksetCommand(),
+	)...))
 }
 
 // execute runs the command that the arguments name, and returns the exit status.
@@ -51,9 +50,11 @@ func execute(commands ...*cobra.Command) int {
 	root := &cobra.Command{
 		Use:           "rollfarm",
 		Short:         "Run untrusted agent code in forks of a warm snapshot, and return rewards",
+		Version:       thisBuild().String(),
 		SilenceErrors: true, SilenceUsage: true,
 		PersistentPreRun: func(*cobra.Command, []string) { parsed = true },
 	}
+	root.SetVersionTemplate("{{.Version}}\n")
 	root.AddCommand(commands...)
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {

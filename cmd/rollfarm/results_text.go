@@ -85,7 +85,7 @@ func printReport(w io.Writer, r stats.Report) error {
 		return fmt.Sprintf("%.100s: %.4f over %s", names[i], m.Mean, counted(m.Rollouts, "rollout"))
 	})
 	if r.Groups > 0 {
-		f.add("Equal groups", "%d of %s have the same reward in every rollout", len(r.EqualGroups), counted(r.Groups, "task"))
+		f.add("Equal groups", "%d of %s with the same reward in every rollout", len(r.EqualGroups), counted(r.Groups, "task"))
 		byReward := map[float64][]string{}
 		for _, g := range r.EqualGroups {
 			byReward[g.Reward] = append(byReward[g.Reward], g.TaskID)

@@ -1,3 +1,5 @@
+//go:build linux
+
 package main
 
 import (
@@ -102,14 +104,18 @@ func (r *runCommand) registerHost(cmd *cobra.Command) {
 	r.host.register(cmd)
 }
 
-// retryFolder is `run --retry` with the job file that made dir.
-func retryFolder(cmd *cobra.Command, dir string, asJSON bool, r *runCommand) error {
-	jobPath := recordedJobPath(dir)
-	if jobPath == "" || isMissing(jobPath) {
-		return usagef("the job file of %s is not where it was; use `rollfarm run JOB --out %[1]s --retry`", dir)
+// newFolderRetrier adds the host's flags to cmd. Call it once RunE is set.
+func newFolderRetrier(cmd *cobra.Command) folderRetrier {
+	r := &runCommand{open: openExecutor, retry: true}
+	r.registerHost(cmd)
+	return func(dir string, asJSON bool) error {
+		jobPath := recordedJobPath(dir)
+		if jobPath == "" || isMissing(jobPath) {
+			return usagef("the job file of %s is not where it was; use `rollfarm run JOB --out %[1]s --retry`", dir)
+		}
+		r.out, r.json = dir, asJSON
+		return r.start(cmd, jobPath)
 	}
-	r.out, r.json, r.retry = dir, asJSON, true
-	return r.start(cmd, jobPath)
 }
 
 func (r *runCommand) run(ctx context.Context, jobPath string, stdout, stderr io.Writer) error {

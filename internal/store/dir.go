@@ -10,8 +10,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/rollfarm/rollfarm/internal/atomicfile"
 )
 
@@ -76,7 +74,7 @@ func makeDir(dir string) error {
 
 // renameNew gives a file a name that must be free, in the best way that the file system has.
 func renameNew(from, to string) error {
-	err := unix.Renameat2(unix.AT_FDCWD, from, unix.AT_FDCWD, to, unix.RENAME_NOREPLACE)
+	err := renameExclusive(from, to)
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		err = os.Link(from, to)
 	}

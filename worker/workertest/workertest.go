@@ -41,7 +41,7 @@ var PrepareHome = sync.OnceValues(func() (home.Dir, error) {
 		return dir, err
 	}
 	built := dir.Path("guest-" + host.NewID())
-	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", built, "github.com/rollfarm/rollfarm/cmd/rollfarm-guest")
+	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", built, "github.com/rollfarm/rollfarm/cmd/rollfarm-guest")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		return dir, fmt.Errorf("build the guest: %w\n%s", err, output)

@@ -24,7 +24,7 @@ const (
 	name = "firecracker"
 	// oldest has the fixes that vsock needs after a restore.
 	oldest  = "v1.16.1"
-	install = "sudo deploy/install-firecracker"
+	install = "run install-firecracker, which is in a checkout's deploy/ and an installation's share/rollfarm/"
 )
 
 // Runtime is the firecracker sandbox.Runtime.
