@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 
 	"golang.org/x/mod/semver"
 
@@ -29,36 +28,31 @@ const (
 
 // Runtime is the firecracker sandbox.Runtime.
 type Runtime struct {
-	vms    vm.Runtime
-	vmm    vmm
-	probed sync.Once
-	health sandbox.Health
+	vm.Runtime
+	vmm vmm
 }
 
 // New returns the runtime. It starts nothing yet.
 func New(h *host.Host, linux kernel.Source) *Runtime {
 	r := &Runtime{vmm: vmm{host: h}}
-	r.vms = vm.Runtime{Host: h, Kernel: linux, VMM: &r.vmm}
+	r.Runtime = vm.Runtime{Host: h, Kernel: linux, VMM: &r.vmm, Examine: r.examine}
 	return r
 }
 
-// Probe implements sandbox.Runtime.
-func (r *Runtime) Probe(ctx context.Context) sandbox.Health {
-	r.probed.Do(func() {
-		r.health = sandbox.Health{Runtime: name, Isolation: tasks.IsolationMicroVM, Emulated: vm.OuterCalibration() > 0}
-		r.health.Problem, r.health.Fix = r.probe(ctx)
-		if r.health.Problem == "" && r.vmm.jailer == "" {
-			r.health.Notes = []string{"not root, so VMMs run without the jailer and cgroups (seccomp stays on)"}
-		}
-	})
-	return r.health
+func (r *Runtime) examine(ctx context.Context) sandbox.Health {
+	health := sandbox.Health{Runtime: name, Isolation: tasks.IsolationMicroVM, Emulated: vm.OuterCalibration() > 0}
+	health.Problem, health.Fix = r.problem(ctx)
+	if health.Problem == "" && r.vmm.jailer == "" {
+		health.Notes = []string{"not root, so VMMs run without the jailer and cgroups (seccomp stays on)"}
+	}
+	return health
 }
 
-func (r *Runtime) probe(ctx context.Context) (problem, fix string) {
+func (r *Runtime) problem(ctx context.Context) (problem, fix string) {
 	if problem, fix = vm.KVMProblem(); problem != "" {
 		return problem, fix
 	}
-	if problem, fix = vm.Missing(r.vms.Host); problem != "" {
+	if problem, fix = vm.Missing(r.Host); problem != "" {
 		return problem, fix
 	}
 	var err error
@@ -76,24 +70,8 @@ func (r *Runtime) probe(ctx context.Context) (problem, fix string) {
 	if semver.Compare(r.vmm.version, oldest) < 0 {
 		return fmt.Sprintf("%s has version %q, and %s or later is needed", r.vmm.program, r.vmm.version, oldest), install
 	}
-	if err := r.vms.TrialBoot(ctx); err != nil {
+	if err := r.TrialBoot(ctx); err != nil {
 		return "a trial boot failed: " + strings.TrimSpace(err.Error()), ""
 	}
 	return "", ""
-}
-
-// Snapshot implements sandbox.Runtime.
-func (r *Runtime) Snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snapshot, error) {
-	if err := r.Probe(ctx).Err(); err != nil {
-		return nil, err
-	}
-	return r.vms.Snapshot(ctx, spec)
-}
-
-// Boot starts a sandbox from cold, keeping its files in dir. Benchmarks measure forks against it.
-func (r *Runtime) Boot(ctx context.Context, dir string, spec sandbox.Spec, cpuScale float64) (sandbox.Sandbox, error) {
-	if err := r.Probe(ctx).Err(); err != nil {
-		return nil, err
-	}
-	return r.vms.Boot(ctx, dir, spec, cpuScale)
 }

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 
-	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
 	ops "github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
 
@@ -113,7 +112,7 @@ func (v *vmm) Restore(ctx context.Context, config vm.Config) (vm.Instance, error
 
 func (m *machine) Save(ctx context.Context, dir string) error {
 	host.CloseFiles(m.stream)
-	_, err := m.api.PatchVM(ctx, &models.VM{State: sdk.String(models.VMStatePaused)}, func(p *ops.PatchVMParams) { p.SetContext(ctx) })
+	_, err := m.api.PatchVM(ctx, &models.VM{State: new(models.VMStatePaused)}, func(p *ops.PatchVMParams) { p.SetContext(ctx) })
 	if err != nil {
 		return err
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/rollfarm/rollfarm/worker/sandbox/internal/live"
 	"github.com/rollfarm/rollfarm/worker/sandbox/internal/ready"
 	"github.com/rollfarm/rollfarm/worker/sandbox/internal/remote"
+	"github.com/rollfarm/rollfarm/worker/sandbox/internal/trial"
 )
 
 const (
@@ -73,26 +74,13 @@ func (r *Runtime) probe(ctx context.Context) (problem, fix string) {
 	}
 	version, _ := exec.CommandContext(ctx, r.runsc, "--version").Output()
 	r.version = string(version)
-	// A success is remembered for this kind of host.
-	passed, err := r.host.Cache.Get(ctx, "trial-"+cache.Digest(r.version, guest.Digest, host.Class()), func(string) error { return r.trial(ctx) })
+	err = trial.Once(ctx, r.host.Cache, cache.Digest(r.version, guest.Digest, host.Class()), func(string) error {
+		return trial.Fork(ctx, r.snapshot, sandbox.ForkOptions{})
+	})
 	if err != nil {
 		return "a trial sandbox failed: " + err.Error(), ""
 	}
-	_ = passed.Close()
 	return "", ""
-}
-
-func (r *Runtime) trial(ctx context.Context) error {
-	limits := tasks.Limits{CPUs: 1, Memory: 32 << 20, Disk: 16 << 20, Processes: 16}
-	snapshot, err := r.snapshot(ctx, sandbox.Spec{Root: sandbox.EmptyRoot{}, Workdir: "/", Limits: limits})
-	if err != nil {
-		return err
-	}
-	fork, err := snapshot.Fork(ctx, sandbox.ForkOptions{})
-	if err == nil {
-		err = fork.Destroy()
-	}
-	return errors.Join(err, snapshot.Close())
 }
 
 // Snapshot implements sandbox.Runtime.

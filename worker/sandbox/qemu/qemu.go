@@ -5,7 +5,6 @@ import (
 	"context"
 	"os/exec"
 	"strings"
-	"sync"
 
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/host"
@@ -21,26 +20,18 @@ const (
 
 // Runtime is the qemu sandbox.Runtime.
 type Runtime struct {
-	vms    vm.Runtime
-	vmm    vmm
-	probed sync.Once
-	health sandbox.Health
+	vm.Runtime
+	vmm vmm
 }
 
 // New returns the runtime. It starts nothing yet.
 func New(h *host.Host, linux kernel.Source) *Runtime {
 	r := &Runtime{vmm: vmm{host: h, shedding: newShedding()}}
-	r.vms = vm.Runtime{Host: h, Kernel: linux, VMM: &r.vmm}
+	r.Runtime = vm.Runtime{Host: h, Kernel: linux, VMM: &r.vmm, Examine: r.examine}
 	return r
 }
 
-// Probe implements sandbox.Runtime.
-func (r *Runtime) Probe(ctx context.Context) sandbox.Health {
-	r.probed.Do(func() { r.health = r.probe(ctx) })
-	return r.health
-}
-
-func (r *Runtime) probe(ctx context.Context) sandbox.Health {
+func (r *Runtime) examine(ctx context.Context) sandbox.Health {
 	health := sandbox.Health{Runtime: name, Isolation: tasks.IsolationMicroVM}
 	version, err := exec.CommandContext(ctx, program, "-version").Output()
 	if err != nil {
@@ -48,12 +39,12 @@ func (r *Runtime) probe(ctx context.Context) sandbox.Health {
 		return health
 	}
 	r.vmm.version, _, _ = strings.Cut(string(version), "\n")
-	if health.Problem, health.Fix = vm.Missing(r.vms.Host); health.Problem != "" {
+	if health.Problem, health.Fix = vm.Missing(r.Host); health.Problem != "" {
 		return health
 	}
 	noKVM, fix := vm.KVMProblem()
 	if noKVM == "" {
-		if err := r.vms.TrialBoot(ctx); err != nil {
+		if err := r.TrialBoot(ctx); err != nil {
 			noKVM, _, _ = strings.Cut("a trial boot on KVM failed: "+err.Error(), "\n")
 		}
 	}
@@ -62,20 +53,4 @@ func (r *Runtime) probe(ctx context.Context) sandbox.Health {
 		health.Notes = []string{"emulated, so about ten times slower, and no security boundary by QEMU's own account: " + noKVM}
 	}
 	return health
-}
-
-// Snapshot implements sandbox.Runtime.
-func (r *Runtime) Snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snapshot, error) {
-	if err := r.Probe(ctx).Err(); err != nil {
-		return nil, err
-	}
-	return r.vms.Snapshot(ctx, spec)
-}
-
-// Boot starts a sandbox from cold, keeping its files in dir. Benchmarks measure forks against it.
-func (r *Runtime) Boot(ctx context.Context, dir string, spec sandbox.Spec, cpuScale float64) (sandbox.Sandbox, error) {
-	if err := r.Probe(ctx).Err(); err != nil {
-		return nil, err
-	}
-	return r.vms.Boot(ctx, dir, spec, cpuScale)
 }

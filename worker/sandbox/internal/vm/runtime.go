@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 	"path/filepath"
+	"sync"
 
 	"github.com/rollfarm/rollfarm/internal/cache"
 	"github.com/rollfarm/rollfarm/worker/guest/wire"
@@ -69,15 +70,29 @@ type Instance interface {
 	Save(ctx context.Context, dir string) error
 }
 
-// Runtime makes a VMM's snapshots.
+// Runtime is the sandbox.Runtime of a VMM.
 type Runtime struct {
 	Host   *host.Host
 	Kernel kernel.Source
 	VMM    VMM
+	// Examine finds what Probe reports, and runs once. It may call TrialBoot, but no other method.
+	Examine func(ctx context.Context) sandbox.Health
+
+	probed sync.Once
+	health sandbox.Health
+}
+
+// Probe implements sandbox.Runtime.
+func (r *Runtime) Probe(ctx context.Context) sandbox.Health {
+	r.probed.Do(func() { r.health = r.Examine(ctx) })
+	return r.health
 }
 
 // Snapshot implements sandbox.Runtime.
 func (r *Runtime) Snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snapshot, error) {
+	if err := r.Probe(ctx).Err(); err != nil {
+		return nil, err
+	}
 	traits := r.VMM.Describe(ctx)
 	guest, err := r.Host.Guest()
 	if err != nil {
@@ -175,6 +190,13 @@ func (r *Runtime) boot(ctx context.Context, config Config, linux *kernel.Kernel,
 
 // Boot starts a sandbox without a snapshot, keeping its files in dir. It is what a fork is measured against.
 func (r *Runtime) Boot(ctx context.Context, dir string, spec sandbox.Spec, scale float64) (sandbox.Sandbox, error) {
+	if err := r.Probe(ctx).Err(); err != nil {
+		return nil, err
+	}
+	return r.coldStart(ctx, dir, spec, scale)
+}
+
+func (r *Runtime) coldStart(ctx context.Context, dir string, spec sandbox.Spec, scale float64) (sandbox.Sandbox, error) {
 	linux, err := r.Kernel.Open(ctx, r.Host)
 	if err != nil {
 		return nil, err

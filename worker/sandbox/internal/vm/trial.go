@@ -8,9 +8,8 @@ import (
 	"time"
 
 	"github.com/rollfarm/rollfarm/internal/cache"
-	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/host"
-	"github.com/rollfarm/rollfarm/worker/sandbox"
+	"github.com/rollfarm/rollfarm/worker/sandbox/internal/trial"
 )
 
 // trialTimeout is ample for a boot that takes under a second with working KVM.
@@ -29,19 +28,14 @@ func (r *Runtime) TrialBoot(ctx context.Context) error {
 		return err
 	}
 	defer func() { _ = linux.Close() }()
-	name := "trial-" + cache.Digest(r.VMM.Describe(ctx), linux.Digest, host.Class(), os.Geteuid())
-	entry, err := r.Host.Cache.Get(ctx, name, func(dir string) error {
+	digest := cache.Digest(r.VMM.Describe(ctx), linux.Digest, host.Class(), os.Geteuid())
+	return trial.Once(ctx, r.Host.Cache, digest, func(dir string) error {
 		ctx, cancel := context.WithTimeout(ctx, trialTimeout())
 		defer cancel()
-		limits := tasks.Limits{CPUs: 1, Memory: 32 << 20, Disk: 16 << 20, Processes: 16}
-		machine, err := r.Boot(ctx, dir, sandbox.Spec{Root: sandbox.EmptyRoot{}, Workdir: "/", Limits: limits}, 1)
+		machine, err := r.coldStart(ctx, dir, trial.Spec(), 1)
 		if err != nil {
 			return err
 		}
 		return errors.Join(machine.Destroy(), os.RemoveAll(filepath.Join(dir, MemoryFile)), os.Remove(filepath.Join(dir, ScratchFile)))
 	})
-	if err != nil {
-		return err
-	}
-	return entry.Close()
 }
