@@ -12,22 +12,23 @@ import (
 )
 
 // directoryFormat is a way of writing one task as a folder. A job may name one
-// such folder, or a folder of them. A format registers itself from its own file:
-//
-//	func init() { registerDirectoryFormat(directoryFormat{name: "x", detect: isX, read: readX}) }
+// such folder, or a folder of them.
 type directoryFormat struct {
 	name string
-	// detect reports whether dir, a path on this host, is one task.
-	detect func(dir string) bool
+	// marker is the file that makes a folder one task.
+	marker string
 	// read fills in a tasks.Draft and returns what job.Resolve makes of it: the
 	// draft's fields that are not zero merge over the job's, key by key. An
 	// error is the input's fault, and the other folders are still read.
 	read func(*taskFolder) (tasks.Task, error)
 }
 
-var directoryFormats []directoryFormat
+var directoryFormats = []directoryFormat{
+	{name: "apps", marker: "question.txt", read: readAppsFolder},
+	{name: "harbor", marker: "task.toml", read: readHarbor},
+}
 
-func registerDirectoryFormat(f directoryFormat) { directoryFormats = append(directoryFormats, f) }
+func (f *directoryFormat) detect(dir string) bool { return exists(dir + "/" + f.marker) }
 
 // taskFolder is one task of a directoryFormat, and the means to read it.
 type taskFolder struct {

@@ -11,12 +11,6 @@ import (
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
-func init() {
-	registerDirectoryFormat(directoryFormat{
-		name: "apps", detect: func(dir string) bool { return exists(dir + "/question.txt") }, read: readAppsFolder,
-	})
-}
-
 // readAppsFolder makes the folder into the row that Hugging Face has for it.
 func readAppsFolder(folder *taskFolder) (tasks.Task, error) {
 	r := &record{at: tasks.Position{File: folder.path}}

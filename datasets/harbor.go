@@ -16,12 +16,6 @@ import (
 
 const harborVerifierTime = 600 * time.Second
 
-func init() {
-	registerDirectoryFormat(directoryFormat{
-		name: "harbor", detect: func(dir string) bool { return exists(dir + "/task.toml") }, read: readHarbor,
-	})
-}
-
 // harborReader reads one task. It goes on past a fault, so that all are told at once.
 type harborReader struct {
 	*taskFolder
