@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
@@ -30,9 +31,8 @@ func Compile(ctx context.Context, jobPath string, blobs blob.Sink) (Compiled, er
 	if err != nil {
 		return Compiled{}, tasks.Position{File: jobPath}.Errorf("%v", explain(err))
 	}
-	store := newLocalStore(ctx, jobPath, blobs)
-	job, err := tasks.ParseJob(jobPath, text, store)
-	if err := cmp.Or(store.failure, err); err != nil {
+	job, store, err := parseLocal(ctx, jobPath, text, blobs)
+	if err != nil {
 		return Compiled{}, err
 	}
 	return compileJob(ctx, job, source, store)
@@ -182,4 +182,29 @@ func asInputError(at tasks.Position, err error) error {
 		return err
 	}
 	return at.Errorf("%v", explain(err))
+}
+
+func (c *compiler) warn(format string, args ...any) {
+	if warning := fmt.Sprintf(format, args...); !slices.Contains(c.warnings, warning) {
+		c.warnings = append(c.warnings, warning)
+	}
+}
+
+// faultList gathers faults of the input, as many as are worth reading.
+type faultList []error
+
+func (f *faultList) full() bool { return len(*f) >= 10 }
+
+// add reports whether err is a fault. One that is already listed is not listed again.
+func (f *faultList) add(err error) bool {
+	if err != nil && !f.full() && !slices.ContainsFunc(*f, func(old error) bool { return old.Error() == err.Error() }) {
+		*f = append(*f, err)
+	}
+	return err != nil
+}
+
+func parseLocal(ctx context.Context, path string, text []byte, blobs blob.Sink) (*tasks.Job, *localStore, error) {
+	store := newLocalStore(ctx, path, blobs)
+	job, err := tasks.ParseJob(path, text, store)
+	return job, store, cmp.Or(store.failure, err)
 }

@@ -2,10 +2,8 @@ package datasets
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/rollfarm/rollfarm/tasks"
@@ -112,10 +110,4 @@ func (c *compiler) readFolders(ctx context.Context, dataset *tasks.Dataset) (boo
 		}
 	}
 	return true, ctx.Err()
-}
-
-func (c *compiler) warn(format string, args ...any) {
-	if warning := fmt.Sprintf(format, args...); !slices.Contains(c.warnings, warning) {
-		c.warnings = append(c.warnings, warning)
-	}
 }

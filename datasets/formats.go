@@ -36,6 +36,26 @@ var formats = []rowFormat{
 // tableFormat's columns are named for a task's keys, or mapped to them.
 const tableFormat = "table"
 
+// JobSchema returns the JSON Schema of a job file.
+func JobSchema() map[string]any { return tasks.JobSchema(formatNames()) }
+
+func rowFormatNames() (names []string) {
+	for _, f := range formats {
+		names = append(names, f.name)
+	}
+	return names
+}
+
+func formatNames() []string {
+	names := rowFormatNames()
+	for _, f := range directoryFormats {
+		if !slices.Contains(names, f.name) {
+			names = append(names, f.name)
+		}
+	}
+	return names
+}
+
 func (f *rowFormat) fits(r *record) bool {
 	return !slices.ContainsFunc(f.columns, func(c string) bool { return r.first(strings.Split(c, "|")...) == "" })
 }

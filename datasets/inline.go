@@ -55,11 +55,7 @@ func NewInline(name string, defaults json.RawMessage) (*Inline, error) {
 	if _, err := checkJSON(defaults); err != nil {
 		return nil, at.Errorf("%v", err)
 	}
-	var rowFormats []string
-	for _, f := range formats {
-		rowFormats = append(rowFormats, f.name)
-	}
-	job, err := tasks.ParseDefaults(at, strict(defaults), rowFormats)
+	job, err := tasks.ParseDefaults(at, strict(defaults), rowFormatNames())
 	return &Inline{job: job}, err
 }
 

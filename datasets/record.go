@@ -289,16 +289,3 @@ func inferType(quoted json.RawMessage) json.RawMessage {
 	}
 	return quoted
 }
-
-// faultList gathers faults of the input, as many as are worth reading.
-type faultList []error
-
-func (f *faultList) full() bool { return len(*f) >= 10 }
-
-// add reports whether err is a fault. One that is already listed is not listed again.
-func (f *faultList) add(err error) bool {
-	if err != nil && !f.full() && !slices.ContainsFunc(*f, func(old error) bool { return old.Error() == err.Error() }) {
-		*f = append(*f, err)
-	}
-	return err != nil
-}

@@ -50,19 +50,13 @@ func (s *localStore) path(name string) string {
 
 func (*localStore) Formats() []string { return formatNames() }
 
-// JobSchema returns the JSON Schema of a job file.
-func JobSchema() map[string]any { return tasks.JobSchema(formatNames()) }
-
-func formatNames() (names []string) {
-	for _, f := range formats {
-		names = append(names, f.name)
+// Text returns what a file holds, for the keys that take text or {from: PATH}.
+func (s *localStore) Text(name string) (string, error) {
+	_, text, err := readText(s.path(name))
+	if err != nil {
+		return "", explain(err)
 	}
-	for _, f := range directoryFormats {
-		if !slices.Contains(names, f.name) {
-			names = append(names, f.name)
-		}
-	}
-	return names
+	return string(text), nil
 }
 
 func (s *localStore) Files(name string, visible bool) ([]tasks.File, error) {

@@ -1,9 +1,7 @@
 package tasks
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -188,42 +186,6 @@ func (j *Job) readCells(d *decoder, draft *Draft, own *layers) {
 			return
 		}
 	}
-}
-
-func textNode(text string, at Position) *yaml.Node {
-	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text, Line: at.Line, Column: at.Column}
-}
-
-// jsonNode returns JSON as YAML that is all at one position.
-func jsonNode(data []byte, at Position) *yaml.Node {
-	if len(data) > 1 && data[0] == '"' && bytes.IndexByte(data, '\\') < 0 {
-		return textNode(string(data[1:len(data)-1]), at)
-	}
-	tokens := json.NewDecoder(bytes.NewReader(data))
-	tokens.UseNumber()
-	var next func() *yaml.Node
-	next = func() *yaml.Node {
-		token, _ := tokens.Token() // what is not JSON reads as null
-		node := textNode(fmt.Sprint(token), at)
-		switch token := token.(type) {
-		case nil:
-			node.Tag, node.Value = "!!null", ""
-		case bool:
-			node.Tag = "!!bool"
-		case json.Number:
-			node.Tag = "!!float"
-		case json.Delim:
-			if node.Kind, node.Tag, node.Value = yaml.MappingNode, "", ""; token == '[' {
-				node.Kind = yaml.SequenceNode
-			}
-			for tokens.More() {
-				node.Content = append(node.Content, next())
-			}
-			_, _ = tokens.Token() // the closing bracket
-		}
-		return node
-	}
-	return next()
 }
 
 var imagePlaceholder = regexp.MustCompile(`\{(\w+)\}`)

@@ -147,3 +147,13 @@ func (e *expansion) walk(node, alias *yaml.Node, depth int) error {
 	}
 	return nil
 }
+
+// TopKeys lists the keys of a job file, or none if it cannot be read.
+func TopKeys(text []byte) (names []string) {
+	if root, err := parseDocument("", text); err == nil {
+		for _, e := range (value{d: new(decoder)}).child(root, "").entries() {
+			names = append(names, e.name)
+		}
+	}
+	return names
+}

@@ -117,11 +117,13 @@ func (j *Job) read(v value) (inline []inlineTask, set map[string]value) {
 		"trace":       func(v value) { j.Agent.Untraced = !yesOrNo(v) },
 		"rollouts":    into(&j.Rollouts, integer(1, math.MaxInt32)),
 		"seed":        into(&j.Seed, integer(math.MinInt64, math.MaxInt64)),
-		"overrides": func(v value) {
-			v.object(keys{"environment": into(&j.overrides.environment, environment), "score": into(&j.overrides.score, score)})
-		},
+		"overrides":   j.readOverrides,
 	})
 	return inline, set
+}
+
+func (j *Job) readOverrides(v value) {
+	v.object(keys{"environment": into(&j.overrides.environment, environment), "score": into(&j.overrides.score, score)})
 }
 
 func checkVersion(v value) {
