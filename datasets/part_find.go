@@ -17,17 +17,7 @@ func (p Part) Find(ids []string) (found []tasks.Result, err error) {
 	return found, err
 }
 
-// AttachFew is table.Attach for a few results of a large file, most of which it leaves unread.
-func AttachFew(table Table, file Part, results []tasks.Result) error {
-	if t, ok := table.(interface {
-		attachFew(Part, []tasks.Result) error
-	}); ok {
-		return t.attachFew(file, results)
-	}
-	return table.Attach(file, results)
-}
-
-func (t sideTable[Row]) attachFew(file Part, results []tasks.Result) error {
+func (t sideTable[Row]) AttachFew(file Part, results []tasks.Result) error {
 	ids := make([]string, len(results))
 	for i := range results {
 		ids[i] = results[i].RolloutID

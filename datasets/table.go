@@ -26,6 +26,8 @@ type Table interface {
 	Write(w io.Writer, metadata map[string]string, results []tasks.Result) error
 	// Attach gives the results what a file holds of them.
 	Attach(file Part, results []tasks.Result) error
+	// AttachFew is Attach for a few results of a large file, most of which it leaves unread.
+	AttachFew(file Part, results []tasks.Result) error
 }
 
 // sideTable is a Table whose Parquet schema is Row.

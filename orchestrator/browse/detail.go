@@ -60,7 +60,7 @@ func readDetails(ctx context.Context, results store.Store, name string, ids []st
 		if !slices.Contains(shownTables, table.Folder()) {
 			continue
 		}
-		err := withPart(ctx, results, table.Folder()+"/"+name, func(file datasets.Part) error { return datasets.AttachFew(table, file, rows) })
+		err := withPart(ctx, results, table.Folder()+"/"+name, func(file datasets.Part) error { return table.AttachFew(file, rows) })
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
