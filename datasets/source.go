@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/rollfarm/rollfarm/internal/scratch"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
@@ -128,7 +129,7 @@ func openSource(path string) (*source, error) {
 
 // spool replaces the file with a copy of what r holds.
 func (s *source) spool(r io.Reader) error {
-	copied, err := namelessFile()
+	copied, err := scratch.File("")
 	if err != nil {
 		return err
 	}
@@ -136,18 +137,6 @@ func (s *source) spool(r io.Reader) error {
 	_ = s.file.Close() // it was only read
 	s.file = copied
 	return err
-}
-
-// namelessFile returns a scratch file that cannot outlive the process.
-func namelessFile() (*os.File, error) {
-	f, err := os.CreateTemp("", "rollfarm-")
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(f.Name()); err != nil {
-		return nil, errors.Join(err, f.Close())
-	}
-	return f, nil
 }
 
 func (s *source) bytes() (*bufio.Reader, error) {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"slices"
+
+	"github.com/rollfarm/rollfarm/internal/scratch"
 )
 
 // sampleSpool groups samples by task on disk, so that a file in any order needs
@@ -26,7 +28,7 @@ type spooledSample struct {
 const sampleTrailer = 5*4 + 8
 
 func newSampleSpool() (*sampleSpool, error) {
-	f, err := namelessFile()
+	f, err := scratch.File("")
 	if err != nil {
 		return nil, spoolError(err)
 	}

@@ -6,13 +6,13 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"os"
 
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/rollfarm/rollfarm/datasets"
 	"github.com/rollfarm/rollfarm/internal/blob"
 	"github.com/rollfarm/rollfarm/internal/plan"
+	"github.com/rollfarm/rollfarm/internal/scratch"
 	"github.com/rollfarm/rollfarm/orchestrator/access"
 	"github.com/rollfarm/rollfarm/orchestrator/tasksets"
 	"github.com/rollfarm/rollfarm/tasks"
@@ -71,14 +71,13 @@ func (s *server) addTasksets() {
 
 func (s *server) putTaskset(ctx context.Context, in *putTasksetInput) (*putTasksetOutput, error) {
 	// On disk first, so that a slow sender holds neither memory nor a turn.
-	kept, err := os.CreateTemp("", "rollfarm-taskset")
+	kept, err := scratch.File("")
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = kept.Close() }()
-	removed := os.Remove(kept.Name())
 	size, err := io.Copy(kept, in.body)
-	if err = errors.Join(removed, err); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	compiled, err := s.compileSet(ctx, kept, size)

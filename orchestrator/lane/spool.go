@@ -2,11 +2,12 @@ package lane
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"sync"
+
+	"github.com/rollfarm/rollfarm/internal/scratch"
 )
 
 // spool keeps a call's bytes: the first in memory, and the rest in a file that has no name. It is safe for concurrent use.
@@ -27,9 +28,9 @@ func (s *spool) add(data []byte) (at span, err error) {
 	defer s.mu.Unlock()
 	at = span{s.size, int64(len(data))}
 	if s.file == nil && s.size+at.size > small {
-		if s.file, err = os.CreateTemp(s.dir, "call"); err == nil {
+		if s.file, err = scratch.File(s.dir); err == nil {
 			_, err = s.file.Write(s.head)
-			err, s.head = errors.Join(err, os.Remove(s.file.Name())), nil
+			s.head = nil
 		}
 	}
 	if err == nil && s.file != nil {

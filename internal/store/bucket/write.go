@@ -14,6 +14,7 @@ import (
 	"gocloud.dev/blob"
 
 	"github.com/rollfarm/rollfarm/internal/atomicfile"
+	"github.com/rollfarm/rollfarm/internal/scratch"
 )
 
 const (
@@ -135,10 +136,7 @@ func (s *spooler) Write(p []byte) (int, error) {
 
 func (s *spooler) spill() (err error) {
 	if s.file == nil {
-		if s.file, err = os.CreateTemp("", "rollfarm-upload-"); err != nil {
-			return err
-		}
-		if err := os.Remove(s.file.Name()); err != nil {
+		if s.file, err = scratch.File(""); err != nil {
 			return err
 		}
 	}
