@@ -86,16 +86,23 @@ func Open(ctx context.Context, conn *nats.Conn, config Config) (*Bus, error) {
 		&b.state:   {Name: stateStream, Subjects: []string{statePrefix + ">"}, MaxMsgsPerSubject: 1},
 	} {
 		wanted.Replicas = cmp.Or(config.Replicas, 1)
-		*stream, err = b.js.Stream(ctx, wanted.Name)
-		// Never fewer copies than the stream has, whatever one server was told.
-		if errors.Is(err, jetstream.ErrStreamNotFound) || err == nil && (*stream).CachedInfo().Config.Replicas < wanted.Replicas {
-			*stream, err = b.js.CreateOrUpdateStream(ctx, wanted)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("open the NATS stream %s: %w", wanted.Name, err)
+		if *stream, err = b.openStream(ctx, wanted); err != nil {
+			return nil, err
 		}
 	}
 	return b, nil
+}
+
+// openStream makes a stream if it is missing. It never leaves it fewer copies than it has, whatever one server was told.
+func (b *Bus) openStream(ctx context.Context, wanted jetstream.StreamConfig) (jetstream.Stream, error) {
+	stream, err := b.js.Stream(ctx, wanted.Name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) || err == nil && stream.CachedInfo().Config.Replicas < wanted.Replicas {
+		stream, err = b.js.CreateOrUpdateStream(ctx, wanted)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("open the NATS stream %s: %w", wanted.Name, err)
+	}
+	return stream, nil
 }
 
 // Connected reports whether NATS can be reached at present.
@@ -159,4 +166,11 @@ func purge(ctx context.Context, stream jetstream.Stream, subject string, options
 		return fmt.Errorf("trim a NATS stream: %w", err)
 	}
 	return nil
+}
+
+// isConflict reports whether a subject was no longer at the sequence that its writer expected.
+func isConflict(err error) bool {
+	const anotherInFlight = 10164
+	refusal, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && (refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || refusal.ErrorCode == anotherInFlight)
 }

@@ -20,12 +20,13 @@ var (
 	decompressor, _ = zstd.NewReader(nil)
 )
 
-func encode(result tasks.Result) ([]byte, error) {
+// encode returns a result as compressed JSON, and the size of that JSON.
+func encode(result tasks.Result) (packed []byte, size int, err error) {
 	data, err := json.Marshal(result)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrBadResult, err)
+		return nil, 0, fmt.Errorf("%w: %w", ErrBadResult, err)
 	}
-	return compressor.EncodeAll(data, nil), nil
+	return compressor.EncodeAll(data, nil), len(data), nil
 }
 
 func decode(packed []byte) (result tasks.Result, size int, err error) {

@@ -2,7 +2,6 @@ package bus
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"runtime"
 	"strconv"
@@ -154,21 +153,13 @@ func (c *committer) seal(b *batch) {
 	b.sealed = true
 }
 
-// store sends a large result in chunks, with its record last, so that no reader meets half of one.
-func (c *committer) store(ctx context.Context, r Range, b *batch) (err error) {
-	data := packRows(b.rows)
-	msg := nats.NewMsg(resultPrefix + r.key())
+func (c *committer) store(ctx context.Context, r Range, b *batch) error {
+	key := r.key()
+	msg := nats.NewMsg(resultPrefix + key)
 	msg.Header.Set(indexHeader, string(b.indexes))
-	if len(data) > chunkSize {
-		id := rand.Text()
-		msg.Header.Set(chunksHeader, id)
-		for ; len(data) > chunkSize && err == nil; data = data[chunkSize:] {
-			// The id keeps a chunk that is sent twice from being stored twice.
-			_, err = c.js.Publish(bounded(ctx), chunkPrefix+r.key()+"."+id, data[:chunkSize], jetstream.WithMsgID(id+strconv.Itoa(len(data))))
-		}
-	}
+	msg.Data = packRows(b.rows)
+	err := storeChunks(ctx, c.js, chunkPrefix+key+".", msg)
 	if err == nil {
-		msg.Data = data
 		_, err = c.js.PublishMsg(bounded(ctx), msg)
 	}
 	if err != nil {

@@ -136,7 +136,7 @@ func TestRowsComeBackWholeOrNotAtAll(t *testing.T) {
 	if got, _, err := unpackRows(packed, len(want)); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("the rows came back as %+v (%v)", got, err)
 	}
-	asJSON, _ := encode(want[2])
+	asJSON, _, _ := encode(want[2])
 	if got, _, err := unpackRows(asJSON, 1); err != nil || !reflect.DeepEqual(got[0], want[2]) {
 		t.Errorf("a row of JSON came back as %+v (%v)", got, err)
 	}

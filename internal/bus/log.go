@@ -15,14 +15,7 @@ import (
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
-const (
-	// chunkSize fits NATS's default payload limit even as base64, which is how
-	// the server returns a single message.
-	chunkSize = 512 << 10
-
-	indexHeader  = "Rollfarm-Index"
-	chunksHeader = "Rollfarm-Chunks"
-)
+const indexHeader = "Rollfarm-Index"
 
 // Record is one entry of the results log, with the results of one or more rollouts.
 // A rollout may have several; its first in the record with the lowest Sequence counts.
@@ -66,18 +59,11 @@ func (s *Spent) Add(record Record) {
 
 // Load returns a result for each of the record's Indexes, and roughly the bytes that they take up.
 func (b *Bus) Load(ctx context.Context, record Record) ([]tasks.Result, int, error) {
-	if record.chunks == "" {
-		return unpackRows(record.tail, len(record.Indexes))
-	}
-	var data []byte
-	err := each(ctx, b.results, record.chunks, 0, func(msg *jetstream.RawStreamMsg) error {
-		data = append(data, msg.Data...)
-		return nil
-	})
+	data, err := joinChunks(ctx, b.results, record.chunks, record.tail)
 	if err != nil {
 		return nil, 0, err
 	}
-	return unpackRows(append(data, record.tail...), len(record.Indexes))
+	return unpackRows(data, len(record.Indexes))
 }
 
 // LoadAt returns the results of a range's record, by index. If that has been trimmed, the error wraps fs.ErrNotExist.

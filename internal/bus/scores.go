@@ -2,7 +2,6 @@ package bus
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,10 +16,10 @@ import (
 )
 
 const (
-	// KeyLasts is how long an idempotency key stands for its call.
-	KeyLasts = time.Hour
+	// keyLasts is how long an idempotency key stands for its call.
+	keyLasts = time.Hour
 	// ScoresLast is how long a call's rows must stay in the log.
-	ScoresLast = 2 * KeyLasts
+	ScoresLast = 2 * keyLasts
 
 	// A row's subject goes on with RUN.CALL.INDEX, and that of its chunks with RUN.ID.
 	runPrefix  = "rollfarm.v1.run."
@@ -45,12 +44,8 @@ func (b *Bus) OpenScores(ctx context.Context) (s *Scores, err error) {
 		&s.calls: {Name: "ROLLFARM_V1_CALLS", Subjects: []string{callPrefix + ">"}, MaxAge: ScoresLast},
 	} {
 		wanted.Replicas = b.results.CachedInfo().Config.Replicas
-		*stream, err = b.js.Stream(ctx, wanted.Name)
-		if errors.Is(err, jetstream.ErrStreamNotFound) || err == nil && (*stream).CachedInfo().Config.Replicas < wanted.Replicas {
-			*stream, err = b.js.CreateOrUpdateStream(ctx, wanted)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("open the NATS stream %s: %w", wanted.Name, err)
+		if *stream, err = b.openStream(ctx, wanted); err != nil {
+			return nil, err
 		}
 	}
 	return s, nil
@@ -64,12 +59,6 @@ type Call struct {
 	Fingerprint string `json:"fingerprint"`
 }
 
-func isConflict(err error) bool {
-	const anotherInFlight = 10164
-	refusal, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && (refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || refusal.ErrorCode == anotherInFlight)
-}
-
 // Claim returns the call that key stands for, which is the given one unless the key is in use.
 func (s *Scores) Claim(ctx context.Context, key string, call Call) (Call, error) {
 	data, err := json.Marshal(call)
@@ -81,7 +70,7 @@ func (s *Scores) Claim(ctx context.Context, key string, call Call) (Call, error)
 		switch msg, err = s.calls.GetLastMsgForSubject(ctx, callPrefix+key); {
 		case errors.Is(err, jetstream.ErrMsgNotFound):
 			expired, err = 0, nil
-		case err == nil && time.Since(msg.Time) > KeyLasts:
+		case err == nil && time.Since(msg.Time) > keyLasts:
 			expired = msg.Sequence
 		case err == nil:
 			var first Call
@@ -103,23 +92,17 @@ func (s *Scores) place(run string) (jetstream.Stream, string) {
 
 // Add returns an item's row once that is in the log: the given one, unless it had one before.
 func (s *Scores) Add(ctx context.Context, call Call, index int, row tasks.Result, step *int64) (tasks.Result, error) {
-	plain, err := json.Marshal(row)
+	data, size, err := encode(row)
 	if err != nil {
-		return row, fmt.Errorf("%w: %w", ErrBadResult, err)
+		return row, err
 	}
 	_, prefix := s.place(call.Run)
-	data, msg := compressor.EncodeAll(plain, nil), nats.NewMsg(prefix+call.ID+"."+strconv.Itoa(index))
-	if msg.Header.Set(sizeHeader, strconv.Itoa(len(plain))); step != nil {
+	msg := nats.NewMsg(prefix + call.ID + "." + strconv.Itoa(index))
+	msg.Data = data
+	if msg.Header.Set(sizeHeader, strconv.Itoa(size)); step != nil {
 		msg.Header.Set(stepHeader, strconv.FormatInt(*step, 10))
 	}
-	if len(data) > chunkSize {
-		id := rand.Text()
-		msg.Header.Set(chunksHeader, id)
-		for ; len(data) > chunkSize && err == nil; data = data[chunkSize:] {
-			_, err = s.js.Publish(ctx, prefix+id, data[:chunkSize], jetstream.WithMsgID(id+strconv.Itoa(len(data))))
-		}
-	}
-	if msg.Data = data; err == nil {
+	if err = storeChunks(ctx, s.js, prefix, msg); err == nil {
 		_, err = s.js.PublishMsg(ctx, msg, jetstream.WithExpectLastSequencePerSubject(0))
 	}
 	if isConflict(err) {
@@ -169,15 +152,13 @@ func (r Scored) Step() *int64 {
 
 // Load reads the row.
 func (r Scored) Load(ctx context.Context) (row tasks.Result, err error) {
-	var data []byte
+	var chunks string
 	if id := r.msg.Header.Get(chunksHeader); id != "" {
-		err = each(ctx, r.stream, r.prefix+id, 0, func(msg *jetstream.RawStreamMsg) error {
-			data = append(data, msg.Data...)
-			return nil
-		})
+		chunks = r.prefix + id
 	}
+	data, err := joinChunks(ctx, r.stream, chunks, r.msg.Data)
 	if err == nil {
-		row, _, err = decode(append(data, r.msg.Data...))
+		row, _, err = decode(data)
 	}
 	return row, err
 }

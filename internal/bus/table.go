@@ -57,8 +57,7 @@ func (t Table[T]) Swap(ctx context.Context, key string, value T, old Revision) (
 		return 0, err
 	}
 	ack, err := t.bus.js.Publish(bounded(ctx), t.prefix+key, data, jetstream.WithExpectLastSequencePerSubject(old))
-	const anotherInFlight = 10164
-	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && (refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || refusal.ErrorCode == anotherInFlight) {
+	if isConflict(err) {
 		return 0, ErrConflict
 	} else if err != nil {
 		return 0, fmt.Errorf("write %s to NATS: %w", t.prefix+key, err)
