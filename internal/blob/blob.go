@@ -37,26 +37,32 @@ func Digest(data []byte) string {
 
 // Put implements Sink. The content is on disk when it returns.
 func (d Dir) Put(_ context.Context, r io.Reader) (string, int64, error) {
-	if err := os.MkdirAll(string(d), 0o700); err != nil {
-		return "", 0, err
-	}
-	f, err := os.CreateTemp(string(d), atomicfile.TempPrefix)
+	f, digest, size, err := d.spool(r)
 	if err != nil {
 		return "", 0, err
 	}
-	hash := sha256.New()
-	size, err := io.Copy(io.MultiWriter(f, hash), r)
-	if err != nil {
-		atomicfile.Discard(f)
-		return "", 0, err
-	}
-	name := hex.EncodeToString(hash.Sum(nil))
-	path := filepath.Join(string(d), name)
+	path := filepath.Join(string(d), digest[len(prefix):])
 	if info, err := os.Stat(path); err == nil && info.Size() == size {
 		atomicfile.Discard(f)
-		return prefix + name, size, nil
+		return digest, size, nil
 	}
-	return prefix + name, size, atomicfile.Publish(f, path)
+	return digest, size, atomicfile.Publish(f, path)
+}
+
+// spool copies r to an unfinished file, which the caller discards.
+func (d Dir) spool(r io.Reader) (f *os.File, digest string, size int64, err error) {
+	if err := os.MkdirAll(string(d), 0o700); err != nil {
+		return nil, "", 0, err
+	}
+	if f, err = os.CreateTemp(string(d), atomicfile.TempPrefix); err != nil {
+		return nil, "", 0, err
+	}
+	hash := sha256.New()
+	if size, err = io.Copy(io.MultiWriter(f, hash), r); err != nil {
+		atomicfile.Discard(f)
+		return nil, "", 0, err
+	}
+	return f, prefix + hex.EncodeToString(hash.Sum(nil)), size, nil
 }
 
 // Open implements Source.

@@ -49,7 +49,7 @@ func (s *Shelf) Put(ctx context.Context, r io.Reader) (string, int64, error) {
 	if s.local != "" {
 		return s.putLocal(ctx, r)
 	}
-	f, digest, size, err := s.cache.spool(r)
+	f, digest, size, err := s.cache.dir.spool(r)
 	if err != nil {
 		return "", 0, err
 	}
@@ -137,7 +137,7 @@ func (s *Shelf) fetch(ctx context.Context, name string) (*os.File, error) {
 		return nil, err
 	}
 	defer func() { _ = remote.Close() }()
-	f, digest, size, err := s.cache.spool(inLargeReads(remote))
+	f, digest, size, err := s.cache.dir.spool(inLargeReads(remote))
 	if err != nil {
 		return nil, fmt.Errorf("fetch blob %s: %w", name, err)
 	}

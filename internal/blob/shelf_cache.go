@@ -2,10 +2,7 @@ package blob
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -73,22 +70,6 @@ func (c *cache) open(ctx context.Context, digest string, fetch func() (*os.File,
 		_ = os.Chtimes(f.Name(), time.Time{}, time.Now()) // only the order of trimming rests on it
 	}
 	return f, err
-}
-
-// spool copies r to an unfinished file, which the caller discards.
-func (c *cache) spool(r io.Reader) (f *os.File, digest string, size int64, err error) {
-	if err := os.MkdirAll(string(c.dir), 0o700); err != nil {
-		return nil, "", 0, err
-	}
-	if f, err = os.CreateTemp(string(c.dir), atomicfile.TempPrefix); err != nil {
-		return nil, "", 0, err
-	}
-	hash := sha256.New()
-	if size, err = io.Copy(io.MultiWriter(f, hash), r); err != nil {
-		atomicfile.Discard(f)
-		return nil, "", 0, err
-	}
-	return f, prefix + hex.EncodeToString(hash.Sum(nil)), size, nil
 }
 
 // keep gives a spooled file its name, once there is room for it.
