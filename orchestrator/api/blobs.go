@@ -28,13 +28,7 @@ type Digests struct {
 
 type uploadInput struct {
 	Digest string `path:"digest" pattern:"^sha256:[0-9a-f]{64}$"`
-	body   io.Reader
-}
-
-// Resolve takes the body as a stream, which huma would otherwise hold in memory.
-func (in *uploadInput) Resolve(ctx huma.Context) []error {
-	in.body = ctx.BodyReader()
-	return nil
+	StreamedBody
 }
 
 func (s *server) addBlobs() {
@@ -53,11 +47,9 @@ func (s *server) addBlobs() {
 			}))
 			return nil, err
 		}, func(op *huma.Operation) {
-			op.RequestBody = &huma.RequestBody{Content: map[string]*huma.MediaType{"application/octet-stream": {Schema: binary()}}}
+			op.RequestBody = &huma.RequestBody{Content: media("application/octet-stream", binary())}
 		})
 }
-
-func binary() *huma.Schema { return &huma.Schema{Type: huma.TypeString, Format: "binary"} }
 
 // uploads is the shelf as one user sees it: with only what that user has sent in full.
 // To know a digest is thus no way to read another's hidden tests, or to learn that they exist.

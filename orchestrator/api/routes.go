@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 
@@ -37,6 +38,15 @@ type rule struct {
 
 // reply is an operation's output when that is only a JSON body.
 type reply[T any] struct{ Body T }
+
+// StreamedBody takes a request's body as a stream, which huma would otherwise hold in memory.
+type StreamedBody struct{ body io.Reader }
+
+// Resolve implements huma.Resolver.
+func (in *StreamedBody) Resolve(ctx huma.Context) []error {
+	in.body = ctx.BodyReader()
+	return nil
+}
 
 // handle adds a plain handler, which the OpenAPI document leaves out. The pattern is one of http.ServeMux.
 func (s *server) handle(pattern string, r rule, handler http.Handler) {
@@ -74,11 +84,6 @@ func operation[I, O any](s *server, pattern, id, summary string, r rule, handler
 		}
 		return output, nil
 	})
-}
-
-// succeedsWith sets an operation's status, which is otherwise 200, or 204 without a body.
-func succeedsWith(status int) func(*huma.Operation) {
-	return func(op *huma.Operation) { op.DefaultStatus = status }
 }
 
 func newHuma(s *server) huma.API {

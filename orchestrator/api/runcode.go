@@ -28,16 +28,13 @@ func (s *server) addRunCode() {
 	s.handle("POST /t/{token}/run_code", r, run)
 	s.handle("GET /t/{token}/v1/ping", r, ping)
 
-	asJSON := func(schema *huma.Schema) map[string]*huma.MediaType {
-		return map[string]*huma.MediaType{"application/json": {Schema: schema}}
-	}
 	for _, op := range []*huma.Operation{{
 		Method: http.MethodPost, Path: "/run_code", OperationID: "runCode", Summary: "Run code, as SandboxFusion does",
-		RequestBody: &huma.RequestBody{Content: asJSON(schemaOf[lane.RunCodeRequest](s))},
-		Responses:   map[string]*huma.Response{"200": {Description: "How it ended", Content: asJSON(schemaOf[lanewire.Outcome](s))}},
+		RequestBody: &huma.RequestBody{Content: jsonOf[lane.RunCodeRequest](s)},
+		Responses:   map[string]*huma.Response{"200": {Description: "How it ended", Content: jsonOf[lanewire.Outcome](s)}},
 	}, {
 		Method: http.MethodGet, Path: "/v1/ping", OperationID: "ping", Summary: `Answer "pong", as SandboxFusion does`,
-		Responses: map[string]*huma.Response{"200": {Description: "pong", Content: asJSON(&huma.Schema{Type: huma.TypeString})}},
+		Responses: map[string]*huma.Response{"200": {Description: "pong", Content: media("application/json", &huma.Schema{Type: huma.TypeString})}},
 	}} {
 		op.Description, op.Security = "Takes the role `user`. The path may start with `/t/TOKEN`.", []map[string][]string{{"token": {}}}
 		op.Responses["default"] = problemResponse(s)

@@ -28,10 +28,6 @@ type liveRoute struct {
 	status  int
 }
 
-func jsonOf[T any](s *server) map[string]*huma.MediaType {
-	return map[string]*huma.MediaType{"application/json": {Schema: schemaOf[T](s)}}
-}
-
 func (s *server) addSandboxes() {
 	if s.Hosts == nil {
 		return
@@ -47,8 +43,8 @@ func (s *server) addSandboxes() {
 	const one, offsets = " /v1/sandboxes/{id}", "stdout_offset stderr_offset encoding wait"
 	sandbox, command, process := jsonOf[livewire.Sandbox](s), jsonOf[livewire.ExecRequest](s), jsonOf[livewire.Process](s)
 	lifetime := jsonOf[livewire.LifetimeRequest](s)
-	file, archive := map[string]*huma.MediaType{"application/octet-stream": {Schema: binary()}}, map[string]*huma.MediaType{"application/x-tar": {Schema: binary()}}
-	events := map[string]*huma.MediaType{"application/x-ndjson": {Schema: schemaOf[livewire.ExecEvent](s)}}
+	file, archive := media("application/octet-stream", binary()), media("application/x-tar", binary())
+	events := media("application/x-ndjson", schemaOf[livewire.ExecEvent](s))
 	for _, route := range []liveRoute{
 		{"POST /v1/sandboxes", "createSandbox", "Create a live sandbox", audited, live.create, "", jsonOf[livewire.SandboxRequest](s), sandbox, 201},
 		{"GET /v1/sandboxes", "listSandboxes", "List live sandboxes", rule{role: access.Viewer}, live.list, "", nil, jsonOf[livewire.SandboxList](s), 200},

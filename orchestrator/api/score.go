@@ -22,15 +22,6 @@ type ScoreResults struct {
 	Results []map[string]any `json:"results" nullable:"false" doc:"Each has the columns of a job's results, its item's index, and step."`
 }
 
-// StreamedBody takes a request's body as a stream, which huma would otherwise hold in memory.
-type StreamedBody struct{ body io.Reader }
-
-// Resolve implements huma.Resolver.
-func (in *StreamedBody) Resolve(ctx huma.Context) []error {
-	in.body = ctx.BodyReader()
-	return nil
-}
-
 type scoreInput struct {
 	Key    string `header:"Idempotency-Key"`
 	Accept string `header:"Accept" hidden:"true"`
@@ -54,14 +45,6 @@ func (s *server) addLane() {
 			}}
 		})
 	describeBody(s.huma.OpenAPI().Paths["/v1/score"].Post, schemaOf[lane.ScoreRequest](s), "application/json")
-}
-
-// describeBody is for a StreamedBody. Told of it any sooner, huma would read it.
-func describeBody(op *huma.Operation, schema *huma.Schema, contentTypes ...string) {
-	op.RequestBody = &huma.RequestBody{Content: map[string]*huma.MediaType{}}
-	for _, contentType := range contentTypes {
-		op.RequestBody.Content[contentType] = &huma.MediaType{Schema: schema}
-	}
 }
 
 // laneProblem leaves the farm's own faults as they are.

@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"mime"
 	"net/http"
-	"reflect"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -57,21 +56,12 @@ func (s *server) addSubmit() {
 	operation(s, "POST /v1/jobs", "submitJob", "Submit a job", rule{role: access.User, maxBody: s.MaxJobBytes}, s.submit,
 		succeedsWith(http.StatusCreated), func(op *huma.Operation) {
 			op.SkipValidateBody = true // it may be YAML
-			op.RequestBody = &huma.RequestBody{Content: map[string]*huma.MediaType{"application/json": {Schema: schemaOf[JobRequest](s)}}}
+			op.RequestBody = &huma.RequestBody{Content: jsonOf[JobRequest](s)}
 			op.Responses = map[string]*huma.Response{
-				"200":     {Description: "The job that this key submitted before", Content: map[string]*huma.MediaType{"application/json": {Schema: schemaOf[Submitted](s)}}},
+				"200":     {Description: "The job that this key submitted before", Content: jsonOf[Submitted](s)},
 				"default": problemResponse(s),
 			}
 		})
-}
-
-func schemaOf[T any](s *server) *huma.Schema {
-	return s.huma.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[T](), true, "")
-}
-
-// problemResponse is for an operation that lists responses of its own, to which huma then adds no errors.
-func problemResponse(s *server) *huma.Response {
-	return &huma.Response{Description: "Error", Content: map[string]*huma.MediaType{"application/problem+json": {Schema: schemaOf[huma.ErrorModel](s)}}}
 }
 
 func (s *server) submit(ctx context.Context, in *submitInput) (*submitOutput, error) {
