@@ -103,7 +103,7 @@ func readDraft(ctx context.Context, results store.Store, name string) (d draft, 
 	if err != nil {
 		return d, fmt.Errorf("%s is not readable (%w); move it away, and its rollouts will be run again", pathOf(results, name), err)
 	} else if d.Version != draftVersion {
-		return d, fmt.Errorf("%s has format version %d and this rollfarm reads %d; use the rollfarm that wrote it", pathOf(results, name), d.Version, draftVersion)
+		return d, otherVersion(pathOf(results, name), d.Version, draftVersion)
 	}
 	return d, nil
 }

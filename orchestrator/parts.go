@@ -104,7 +104,7 @@ func readPart(ctx context.Context, results store.Store, name string, visit func(
 		err = json.Unmarshal([]byte(part.Metadata(labelKey)), &l)
 	}
 	if err == nil && l.Version != labelVersion {
-		return l, fmt.Errorf("%s has format version %d and this rollfarm reads %d; use the rollfarm that wrote it", path, l.Version, labelVersion)
+		return l, otherVersion(path, l.Version, labelVersion)
 	}
 	if err == nil && visit != nil {
 		next, stop := iter.Pull(l.indexes())
@@ -183,4 +183,9 @@ func stripPart(ctx context.Context, results store.Store, name string) (label, er
 		return l, fmt.Errorf("%w to %s: %w", ErrPublish, results, err)
 	}
 	return readPart(ctx, results, name, nil)
+}
+
+// otherVersion is the error for something stored in a format that this program does not read.
+func otherVersion(what string, found, known int) error {
+	return fmt.Errorf("%s has format version %d and this rollfarm reads %d; use the rollfarm that wrote it", what, found, known)
 }

@@ -3,7 +3,6 @@ package orchestrator
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"sync"
 
@@ -45,7 +44,7 @@ func watchRecords(ctx context.Context, b *bus.Bus) (*records, error) {
 	r := &records{table: bus.NewTable[record](b, "jobs"), copies: map[string]record{}}
 	err := r.table.Watch(ctx, func(_ string, value record, revision bus.Revision) { r.note(value, revision) })
 	for _, value := range r.where(func(value record) bool { return value.Version > recordVersion }) {
-		return nil, fmt.Errorf("job %s has format version %d and this rollfarm reads %d; use the rollfarm that wrote it", value.Job.ID, value.Version, recordVersion)
+		return nil, otherVersion("job "+value.Job.ID, value.Version, recordVersion)
 	}
 	return r, err
 }
