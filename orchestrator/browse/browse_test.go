@@ -153,7 +153,7 @@ func TestGridFiltersAndPages(t *testing.T) {
 		"12/300":                               {Offset: 99, Limit: 1, Samples: 1},
 		"12/43 t0:0,7,14,21>0 t1:3,10,17,24>0": {Verdict: "error", Limit: 2, Samples: 4},
 		"6/6 t1:24>0":                          {Flag: "b", Limit: 1, Samples: 9},
-		"2/2 t3:24>0 t9:24>0":                  {Flag: AnyFlag, Verdict: "passed", Limit: 9, Samples: 9},
+		"2/2 t3:24>0 t9:24>0":                  {Flag: anyFlag, Verdict: "passed", Limit: 9, Samples: 9},
 		"3/75 t10:0>1":                         {Task: "t1", Offset: 1, Limit: 1, Samples: 1},
 		"0/0":                                  {Flag: "c", Limit: 1, Samples: 1},
 	} {

@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// AnyFlag as a Query's Flag matches every row that has one.
-const AnyFlag = "any"
+// anyFlag as a Query's Flag matches every row that has one.
+const anyFlag = "any"
 
 // Query picks a page of tasks, and of each one's samples.
 type Query struct {
@@ -91,7 +91,7 @@ func (x *Index) Grid(q Query) Grid {
 	x.arrange()
 	wanted := make([]bool, len(x.kinds.values))
 	for i, k := range x.kinds.values {
-		wanted[i] = (q.Verdict == "" || q.Verdict == k.verdict) && (q.Flag == "" || q.Flag == AnyFlag && k.flags != "" || slices.Contains(k.flagList(), q.Flag))
+		wanted[i] = (q.Verdict == "" || q.Verdict == k.verdict) && (q.Flag == "" || q.Flag == anyFlag && k.flags != "" || slices.Contains(k.flagList(), q.Flag))
 	}
 	matches := make([]int32, len(x.totals))
 	for c := range x.cells {

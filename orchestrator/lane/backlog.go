@@ -10,7 +10,7 @@ import (
 type load struct{ calls, items, bytes int64 }
 
 // One user may take a quarter of what a server holds.
-var userLoad = load{calls: 1024, items: 2 * MaxItems, bytes: 3 * MaxBody}
+var userLoad = load{calls: 1024, items: 2 * maxItems, bytes: 3 * MaxBody}
 
 const usersPerServer = 4
 

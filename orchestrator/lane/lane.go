@@ -28,16 +28,16 @@ import (
 
 // Bounds on one call.
 const (
-	MaxBody  = 4 << 30
-	MaxItems = 50_000
-	maxItem  = 64 << 20
+	MaxBody      = 4 << 30
+	maxItems     = 50_000
+	maxItemBytes = 64 << 20
 )
 
 const (
 	// small is the size up to which a thing is held in memory without asking.
 	small = 256 << 10
 	// largeRoom bounds the larger things of each kind: requests being read, tasks being loaded, and rows being passed on.
-	largeRoom = 2 * maxItem
+	largeRoom = 2 * maxItemBytes
 	// preparedRoom bounds the tasks that are kept ready to send.
 	preparedRoom = 64 << 20
 )
@@ -125,7 +125,7 @@ func hold(ctx context.Context, room *semaphore.Weighted, size int64) (release fu
 	if size <= small {
 		return func() {}, nil
 	}
-	size = min(size, maxItem)
+	size = min(size, maxItemBytes)
 	return func() { room.Release(size) }, room.Acquire(ctx, size)
 }
 

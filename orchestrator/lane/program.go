@@ -19,7 +19,7 @@ import (
 
 const (
 	// MaxProgram bounds a request to run code.
-	MaxProgram = maxItem
+	MaxProgram = maxItemBytes
 	// grace is how long after its two limits a program must be answered. verl waits for 10 s.
 	grace = 8 * time.Second
 )

@@ -45,13 +45,13 @@ type item struct {
 	sample     int64
 }
 
-// bounded fails once one value has taken more than maxItem.
+// bounded fails once one value has taken more than maxItemBytes.
 type bounded struct {
 	io.Reader
 	room int64
 }
 
-var errItemSize = fmt.Errorf("it is larger than %d MiB; give its bulk as files of a task set, with `rollfarm taskset`", maxItem>>20)
+var errItemSize = fmt.Errorf("it is larger than %d MiB; give its bulk as files of a task set, with `rollfarm taskset`", maxItemBytes>>20)
 
 func (b *bounded) Read(data []byte) (int, error) {
 	if b.room <= 0 {
@@ -69,12 +69,12 @@ type parser struct {
 }
 
 func (p parser) next(where string, into any) error {
-	p.source.room = maxItem
+	p.source.room = maxItemBytes
 	return wrong(where, p.Decode(into))
 }
 
 func (p parser) expect(where string, delimiter json.Delim, advice string) error {
-	p.source.room = maxItem
+	p.source.room = maxItemBytes
 	token, err := p.Token()
 	if err == nil && token != delimiter {
 		err = errors.New(advice)
@@ -148,8 +148,8 @@ func (c *Call) parseItems(p parser, hash io.Writer) error {
 	byKey := map[string]*callTask{}
 	for p.More() {
 		where, in := fmt.Sprintf("items[%d]", len(c.items)), ScoreItem{}
-		if len(c.items) == MaxItems {
-			return invalid("it has more than %d items; split the call", MaxItems)
+		if len(c.items) == maxItems {
+			return invalid("it has more than %d items; split the call", maxItems)
 		} else if err := p.next(where, &in); err != nil {
 			return err
 		} else if given(in.Task) == given(in.TaskID) {

@@ -41,7 +41,7 @@ func unconditional(t *testing.T, server *storetest.Seaweed) {
 			t.Errorf("%s was written", r.URL.Path)
 		}
 	})
-	if err := s.Create(t.Context(), "f", store.Bytes(nil)); !errors.Is(err, ErrUnconditional) {
+	if err := s.Create(t.Context(), "f", store.Bytes(nil)); !errors.Is(err, errUnconditional) {
 		t.Errorf("got %v", err)
 	}
 }

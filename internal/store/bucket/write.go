@@ -26,8 +26,8 @@ const (
 	maxInMemory = 8 << 20
 )
 
-// ErrUnconditional marks a store that lets a second writer take a name.
-var ErrUnconditional = errors.New("the store ignores If-None-Match, so it could double or lose results; use one with conditional writes, or a folder")
+// errUnconditional marks a store that lets a second writer take a name.
+var errUnconditional = errors.New("the store ignores If-None-Match, so it could double or lose results; use one with conditional writes, or a folder")
 
 func (f folder) Create(ctx context.Context, name string, fill func(io.Writer) error) error {
 	if err := f.ensureConditional(ctx); err != nil {
@@ -89,7 +89,7 @@ func (f folder) probe(ctx context.Context) error {
 	}
 	switch {
 	case err == nil, hasCode(err, "NotImplemented"):
-		return fmt.Errorf("s3://%s: %w", f.name, ErrUnconditional)
+		return fmt.Errorf("s3://%s: %w", f.name, errUnconditional)
 	case !errors.Is(err, fs.ErrExist):
 		return err
 	}
