@@ -98,13 +98,5 @@ func (x *Index) Task(ctx context.Context, id string) (*tasks.Task, error) {
 	return task, nil
 }
 
-// RolloutSeed is the seed that a job gives to a sample of a task.
-func RolloutSeed(jobSeed int64, taskID string, sample int64) int64 {
-	return rolloutSeed(jobSeed, taskID, sample)
-}
-
-// GraderSeed is the seed that a job gives to a task's grader.
-func GraderSeed(jobSeed int64, task *tasks.Task) (int64, error) { return graderSeed(jobSeed, task) }
-
 // Size is the length of a task's JSON.
 func (x *Index) Size(id string) int64 { return int64(x.places[id].size) }

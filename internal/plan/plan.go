@@ -39,7 +39,7 @@ type chunkBody struct {
 	Tasks []tasks.Task `json:"tasks"`
 	Rows  []row        `json:"rows"`
 
-	// seeds has each task's latest graderSeed, which costs a pass over all of its tests.
+	// seeds has each task's latest GraderSeed, which costs a pass over all of its tests.
 	seeds []atomic.Pointer[seedPair]
 }
 

@@ -112,13 +112,13 @@ func TestSeeds(t *testing.T) {
 	// Among this many random 31-bit numbers, about twenty would collide.
 	seen := map[int64]bool{}
 	for sample := range int64(300_000) {
-		seed := rolloutSeed(0, "t", sample)
+		seed := RolloutSeed(0, "t", sample)
 		if seed < 0 || seed >= 1<<31 || seen[seed] {
 			t.Fatalf("sample %d has seed %d", sample, seed)
 		}
 		seen[seed] = true
 	}
-	if base := rolloutSeed(0, "t", 0); base == rolloutSeed(1, "t", 0) || base == rolloutSeed(0, "u", 0) {
+	if base := RolloutSeed(0, "t", 0); base == RolloutSeed(1, "t", 0) || base == RolloutSeed(0, "u", 0) {
 		t.Error("the seed ignores the job's seed or the task")
 	}
 	grader := map[int64]bool{}
@@ -126,7 +126,7 @@ func TestSeeds(t *testing.T) {
 		seed              int64
 		id, tests, prompt string
 	}{{0, "t", "a", ""}, {0, "t", "a", "same seed"}, {1, "t", "a", ""}, {0, "u", "a", ""}, {0, "t", "b", ""}} {
-		seed, err := graderSeed(c.seed, &tasks.Task{ID: c.id, Prompt: c.prompt, Score: tasks.Score{Tests: c.tests}})
+		seed, err := GraderSeed(c.seed, &tasks.Task{ID: c.id, Prompt: c.prompt, Score: tasks.Score{Tests: c.tests}})
 		must(t, err)
 		grader[seed] = true
 	}
@@ -155,7 +155,7 @@ func TestPlansThatShareAChunkKeepTheirOwnSeeds(t *testing.T) {
 		must(t, errors.Join(w.AddTask(task), w.AddSpan(t.Context(), Span{Count: 1})))
 		digest, _, err := w.Close(t.Context())
 		must(t, err)
-		want, _ := graderSeed(seed, &task)
+		want, _ := GraderSeed(seed, &task)
 		if r, err := reader.Rollout(t.Context(), digest, "job", 0); err != nil || r.GraderSeed != want {
 			t.Errorf("seed %d: the grader's is %d (%v), want %d", seed, r.GraderSeed, err, want)
 		}

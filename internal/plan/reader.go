@@ -71,7 +71,7 @@ func (r *Reader) Rollout(ctx context.Context, digest, jobID string, index int64)
 	sample := row.Sample + index - row.First
 	rollout := tasks.Rollout{
 		JobID: jobID, Index: index, ID: jobID + "-" + strconv.FormatInt(index, 10),
-		Sample: sample, Seed: rolloutSeed(m.Seed, task.ID, sample),
+		Sample: sample, Seed: RolloutSeed(m.Seed, task.ID, sample),
 		Task: &task, Agent: &m.Agent, Completion: row.Completion,
 	}
 	rollout.GraderSeed, err = chunk.graderSeed(m.Seed, row.Task)

@@ -15,9 +15,9 @@ const (
 	seedMask = 1<<seedBits - 1
 )
 
-// rolloutSeed permutes the sample numbers, keyed by the job's seed and the
-// task. Every step can be undone, so two samples of a task never share a seed.
-func rolloutSeed(jobSeed int64, taskID string, sample int64) int64 {
+// RolloutSeed is the seed that a job gives to a sample of a task. It permutes the sample numbers,
+// keyed by the job's seed and the task. Every step can be undone, so two samples of a task never share a seed.
+func RolloutSeed(jobSeed int64, taskID string, sample int64) int64 {
 	key := sha256.Sum256(fmt.Appendf(nil, "rollout\x00%d\x00%s", jobSeed, taskID))
 	x := uint32(sample)
 	for round := range 4 {
@@ -29,8 +29,8 @@ func rolloutSeed(jobSeed int64, taskID string, sample int64) int64 {
 	return int64(x)
 }
 
-// graderSeed mixes in the scorer, which the agent never sees.
-func graderSeed(jobSeed int64, task *tasks.Task) (int64, error) {
+// GraderSeed is the seed that a job gives to a task's grader. It mixes in the scorer, which the agent never sees.
+func GraderSeed(jobSeed int64, task *tasks.Task) (int64, error) {
 	score, err := json.Marshal(task.Score)
 	if err != nil {
 		return 0, err
@@ -46,7 +46,7 @@ func (c *chunkBody) graderSeed(jobSeed int64, task int) (int64, error) {
 	if known := c.seeds[task].Load(); known != nil && known.job == jobSeed {
 		return known.grader, nil
 	}
-	seed, err := graderSeed(jobSeed, &c.Tasks[task])
+	seed, err := GraderSeed(jobSeed, &c.Tasks[task])
 	if err == nil {
 		c.seeds[task].Store(&seedPair{jobSeed, seed})
 	}
