@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/internal/scratch"
 )
 
 // These bound the host memory and time that an index of hostile names takes.
@@ -63,15 +64,12 @@ type Changes struct {
 // indexes what of it is safe and within the roots. A tar that is malformed or
 // past the limit gives process.ErrBroken or process.ErrTooLarge.
 func Spool(dir string, roots []string, limit int64, fetch func(io.Writer) error) (*Changes, error) {
-	f, err := os.CreateTemp(dir, "changes-")
+	f, err := scratch.File(dir)
 	if err != nil {
 		return nil, fmt.Errorf("spool the agent's changes: %w", err)
 	}
 	c := &Changes{spool: f, entries: map[string]Entry{}}
-	if err = os.Remove(f.Name()); err == nil {
-		err = receive(f, limit, fetch)
-	}
-	if err == nil {
+	if err = receive(f, limit, fetch); err == nil {
 		err = c.index(roots)
 	}
 	if err != nil {
