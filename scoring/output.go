@@ -1,41 +1,17 @@
 package scoring
 
 import (
-	"fmt"
 	"strings"
+
+	"github.com/rollfarm/rollfarm/scoring/excerpt"
 )
 
-// excerpt keeps the start and the end of a stream, so that a talkative grader
-// costs neither memory nor its verdict.
-type excerpt struct {
-	half       int
-	head, tail []byte
-	total      int64
-}
-
-func newExcerpt(limit int64) *excerpt {
+// newExcerpt keeps about limit bytes of what a grader prints, and enough for its verdict however low that is.
+func newExcerpt(limit int64) *excerpt.Writer {
 	if limit <= 0 {
 		limit = 1 << 20
 	}
-	return &excerpt{half: int(max(limit/2, 1024))}
-}
-
-func (e *excerpt) Write(p []byte) (int, error) {
-	e.total += int64(len(p))
-	n := min(len(p), e.half-len(e.head))
-	e.head, e.tail = append(e.head, p[:n]...), append(e.tail, p[n:]...)
-	if len(e.tail) > 2*e.half {
-		e.tail = append(e.tail[:0], e.tail[len(e.tail)-e.half:]...)
-	}
-	return len(p), nil
-}
-
-func (e *excerpt) String() string {
-	tail := e.tail[max(0, len(e.tail)-e.half):]
-	if cut := e.total - int64(len(e.head)+len(tail)); cut > 0 {
-		return fmt.Sprintf("%s\n[%d bytes left out]\n%s", e.head, cut, tail)
-	}
-	return string(e.head) + string(tail)
+	return excerpt.New(2 * int(max(limit/2, 1024)))
 }
 
 func lastLine(output string) string {

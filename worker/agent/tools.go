@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/scoring/excerpt"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/model"
 )
@@ -140,7 +141,7 @@ func (t *Toolbox) Call(ctx context.Context, name, text string) (output string, l
 	if err != nil {
 		return fmt.Sprintf("Error: the argument %v. Nothing was run.", err), "", nil
 	}
-	shown := &excerpt{size: int(min(t.model.ToolOutput, 1<<30))}
+	shown := excerpt.New(int(min(t.model.ToolOutput, 1<<30)))
 	command := t.base
 	command.Argv = slices.Concat([]string{"sh", "-c", argv[0], name}, argv[1:])
 	command.Stdout, command.Stderr, command.KeepBackground = shown, shown, true

@@ -15,6 +15,7 @@ import (
 
 	"github.com/rollfarm/rollfarm/internal/livewire"
 	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/scoring/excerpt"
 )
 
 const (
@@ -108,14 +109,14 @@ func exec(c *call) error {
 		return err
 	}
 	limit := int(cmp.Or(asked.MaxOutput, min(c.live.Task().Environment.Limits.Output, livewire.MaxStream)))
-	stdout, stderr := &ends{limit: limit}, &ends{limit: limit}
+	stdout, stderr := excerpt.New(limit), excerpt.New(limit)
 	command.Stdout, command.Stderr = stdout, stderr
 	outcome, err := c.timed(asked, command)
 	if err != nil {
 		return err
 	}
-	outcome.Stdout, outcome.Stderr = stdout.encode(asked.Encoding), stderr.encode(asked.Encoding)
-	outcome.Truncated = stdout.omitted()+stderr.omitted() > 0
+	outcome.Stdout, outcome.Stderr = encodeEnds(stdout, asked.Encoding), encodeEnds(stderr, asked.Encoding)
+	outcome.Truncated = stdout.Omitted()+stderr.Omitted() > 0
 	return c.reply(http.StatusOK, outcome)
 }
 

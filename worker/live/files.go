@@ -17,6 +17,7 @@ import (
 
 	"github.com/rollfarm/rollfarm/internal/livewire"
 	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/scoring/excerpt"
 )
 
 // Files are reached through a shell that runs as the user, so the sandbox's own kernel says what is allowed.
@@ -71,8 +72,8 @@ func shell(user, script string, args ...string) process.Command {
 }
 
 // failure explains the end of a script that did not do its work.
-func failure(exit process.Exit, name string, stderr *ends) error {
-	said := strings.TrimSpace(stderr.encode(""))
+func failure(exit process.Exit, name string, stderr *excerpt.Writer) error {
+	said := strings.TrimSpace(encodeEnds(stderr, ""))
 	switch exit.Code {
 	case codeNotFound:
 		return livewire.FileNotFound.Errorf("%s does not exist", name)
@@ -110,7 +111,7 @@ func (c *call) onPath(ctx context.Context, adjust func(*process.Command), script
 	if err != nil {
 		return err
 	}
-	stderr := &ends{limit: 1000}
+	stderr := excerpt.New(1000)
 	command := shell(c.URL.Query().Get("user"), script, append([]string{name}, args...)...)
 	command.Stderr = stderr
 	adjust(&command)

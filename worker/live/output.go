@@ -2,12 +2,12 @@ package live
 
 import (
 	"encoding/base64"
-	"fmt"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/rollfarm/rollfarm/internal/livewire"
+	"github.com/rollfarm/rollfarm/scoring/excerpt"
 )
 
 func checkEncoding(name string) error {
@@ -34,29 +34,12 @@ func whole(data []byte, encoding string) int {
 	return len(data)
 }
 
-// ends keeps the first and the last bytes that are written to it, limit in all.
-type ends struct {
-	limit      int
-	head, tail []byte
-	total      int64
-}
-
-func (e *ends) Write(data []byte) (int, error) {
-	e.total += int64(len(data))
-	n := min(len(data), e.limit/2-len(e.head))
-	e.head, e.tail = append(e.head, data[:n]...), append(e.tail, data[n:]...)
-	e.tail = e.tail[max(0, len(e.tail)-(e.limit-e.limit/2)):] // append lets go of the rest in time
-	return len(data), nil
-}
-
-func (e *ends) omitted() int64 { return e.total - int64(len(e.head)+len(e.tail)) }
-
-func (e *ends) encode(encoding string) string {
-	var gap []byte
-	if e.omitted() > 0 && encoding != livewire.Base64 {
-		gap = fmt.Appendf(nil, "\n[%d bytes left out]\n", e.omitted())
+// encodeEnds marks the gap only in text.
+func encodeEnds(kept *excerpt.Writer, encoding string) string {
+	if encoding == livewire.Base64 {
+		return encode(kept.Bytes(), encoding)
 	}
-	return encode(slices.Concat(e.head, gap, e.tail), encoding)
+	return encode([]byte(kept.String()), encoding)
 }
 
 // pieces sends what is written to it as it comes, and never parts a character.

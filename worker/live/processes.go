@@ -16,6 +16,7 @@ import (
 
 	"github.com/rollfarm/rollfarm/internal/livewire"
 	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/scoring/excerpt"
 )
 
 // A background process is kept by a shell inside the sandbox, and not by a call
@@ -137,7 +138,7 @@ func startProcess(c *call) error {
 		return err
 	}
 	j := job{id: "p" + strings.ToLower(rand.Text()[:10]), user: asked.User, left: asked.Timeout.Or(0)}
-	stdout, stderr := &ends{limit: 100}, &ends{limit: 1000}
+	stdout, stderr := excerpt.New(100), excerpt.New(1000)
 	command.Argv = append([]string{"/bin/sh", "-c", launchScript, "sh", jobFolder + j.id}, command.Argv...)
 	command.Env, command.Stdout, command.Stderr, command.WallTime = map[string]string{}, stdout, stderr, scriptTime
 	maps.Copy(command.Env, asked.Env)
@@ -148,7 +149,7 @@ func startProcess(c *call) error {
 			return err
 		}
 		var group, keeper uint32
-		if _, err := fmt.Sscan(stdout.encode(""), &group, &keeper); err != nil || group < 2 {
+		if _, err := fmt.Sscan(encodeEnds(stdout, ""), &group, &keeper); err != nil || group < 2 {
 			return failure(exit, "the process's folder", stderr)
 		}
 		j.group, j.keeper = fmt.Sprint(group), fmt.Sprint(keeper)
@@ -208,7 +209,7 @@ func (c *call) look(j job, encoding string, answer *livewire.Process) (full bool
 	if exit, err := c.run(c.ctx, command); err != nil {
 		return false, err
 	} else if exit.Code != 0 {
-		return false, failure(exit, "the process's output", &ends{})
+		return false, failure(exit, "the process's output", excerpt.New(0))
 	}
 	end, _ := stdout.ReadString('\n')
 	full = max(stdout.Len(), stderr.Len()) >= pollSize
