@@ -93,7 +93,7 @@ func FuzzExtractCode(f *testing.F) {
 			if _, known := toolchains[chosen]; !known || plain && code != completion {
 				t.Errorf("%q became %s %q", completion, chosen, code)
 			}
-			javaNames(code)
+			JavaNames(code)
 		}
 	})
 }

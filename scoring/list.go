@@ -11,21 +11,6 @@ import (
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
-// completionScorer returns the scorer of a completion or of a list, and nil for any other type.
-func completionScorer(score tasks.Score) Scorer {
-	switch score.Type {
-	case tasks.ScoreFunction:
-		return function{score}
-	case tasks.ScoreStdio:
-		return stdio{score}
-	case tasks.ScoreAnswer:
-		return answer{score}
-	case tasks.ScoreList:
-		return weighted{score}
-	}
-	return nil
-}
-
 // weighted is the weighted mean of other scorers.
 type weighted struct{ tasks.Score }
 

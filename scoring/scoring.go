@@ -94,9 +94,14 @@ func For(score tasks.Score) (Scorer, error) {
 		return script{score}, nil
 	case tasks.ScoreSuite:
 		return suite{Score: score}, nil
-	}
-	if scorer := completionScorer(score); scorer != nil {
-		return scorer, nil
+	case tasks.ScoreFunction:
+		return function{score}, nil
+	case tasks.ScoreStdio:
+		return stdio{score}, nil
+	case tasks.ScoreAnswer:
+		return answer{score}, nil
+	case tasks.ScoreList:
+		return weighted{score}, nil
 	}
 	return nil, &TaskError{Reason: fmt.Sprintf("this worker knows no scorer of type %q: upgrade it", score.Type)}
 }

@@ -64,8 +64,8 @@ var (
 	javaPackage = regexp.MustCompile(`(?m)^\s*package\s+([\w.]{1,200})\s*;`)
 )
 
-// javaNames returns the name that javac wants for the file, and the class that has main.
-func javaNames(code string) (file, class string) {
+// JavaNames returns the name that javac wants for the file, and the class that has main.
+func JavaNames(code string) (file, class string) {
 	code = javaNoise.ReplaceAllString(code, " ")
 	file, class = "Main", "Main"
 	depth, current := 0, class

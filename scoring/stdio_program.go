@@ -61,7 +61,7 @@ type program struct {
 func buildProgram(ctx context.Context, r Request, score tasks.Score, chain toolchain, code string) (*program, error) {
 	p := &program{toolchain: chain, score: score, r: r}
 	if path.Ext(p.source) == ".java" {
-		p.source, p.class = javaNames(code)
+		p.source, p.class = JavaNames(code)
 	} else if path.Ext(p.source) == ".sh" {
 		code = strings.ReplaceAll(code, "\r\n", "\n")
 	}
