@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
-	"errors"
 	"net"
 	"net/http"
 )
@@ -33,13 +32,8 @@ func (s *Session) observed(address string, handler http.Handler) http.Handler {
 // observeForward tells of a connection to a forwarded port.
 func (s *Session) observeForward(address string, err error) {
 	if s.observer != nil {
-		s.observer("TCP", address)(!isRefusal(err), 0)
+		s.observer("TCP", address)(!IsRefusal(err), 0)
 	}
-}
-
-func isRefusal(err error) bool {
-	_, refused := errors.AsType[refusal](err)
-	return refused
 }
 
 type observedWriter struct {

@@ -3,7 +3,6 @@ package egress
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -35,7 +34,7 @@ type failure struct {
 
 // patience returns how many tries an outcome deserves; zero means that it is an answer.
 func patience(response *http.Response, err error) int {
-	if errors.As(err, new(refusal)) {
+	if IsRefusal(err) {
 		return 1
 	} else if err != nil {
 		return tries

@@ -2,7 +2,6 @@ package egress
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -133,7 +132,7 @@ func (g *Gateway) Check(ctx context.Context, endpoints map[string]tasks.Endpoint
 		if err != nil {
 			return err
 		}
-		if _, err := g.route(ctx, t.url.Scheme, t.destination, g.policy.trustEndpoints); errors.As(err, new(refusal)) {
+		if _, err := g.route(ctx, t.url.Scheme, t.destination, g.policy.trustEndpoints); IsRefusal(err) {
 			return fmt.Errorf("the endpoint %s: %w", name, err)
 		}
 	}
