@@ -49,19 +49,14 @@ func openCgroups(runDir string) *Cgroups {
 		}
 		return dir
 	}
-	own, _ := os.ReadFile("/proc/self/cgroup")
-	for line := range strings.Lines(string(own)) {
-		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
-		if len(fields) != 3 {
-			continue
-		}
-		if fields[1] == "" {
-			c.Unified = create(unifiedParent(fields[2]))
+	for controllers, own := range ownCgroups("/") {
+		if controllers == nil {
+			c.Unified = create(unifiedParent(own))
 			continue
 		}
 		for v1, controller := range map[string]string{"memory": "memory", "pids": "pids", "cpu": "cpu", "blkio": "io"} {
-			if slices.Contains(strings.Split(fields[1], ","), v1) {
-				c.folders[controller] = create(ownFolder(filepath.Join(cgroupRoot, v1), fields[2], unix.CGROUP_SUPER_MAGIC))
+			if slices.Contains(controllers, v1) {
+				c.folders[controller] = create(ownFolder(filepath.Join(cgroupRoot, v1), own, unix.CGROUP_SUPER_MAGIC))
 			}
 		}
 	}

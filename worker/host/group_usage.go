@@ -6,8 +6,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // CPU is the time that the group has used, where the host has cgroup v2.
@@ -30,13 +28,7 @@ func (g *Group) OutOfMemory() (bool, error) {
 }
 
 func readCounter(path, name string) (int64, bool) {
-	for line := range strings.Lines(readKernelFile(path)) {
-		if number, ok := strings.CutPrefix(strings.TrimSpace(line), name+" "); ok {
-			value, err := strconv.ParseInt(number, 10, 64)
-			return value, err == nil
-		}
-	}
-	return 0, false
+	return numberAfter(readKernelFile(path), name+" ")
 }
 
 // Peak is the most memory that the group has held or, before Linux 5.19 with cgroup v2, what it holds now.
@@ -65,20 +57,4 @@ func (g *Group) Asleep() bool {
 		}
 	}
 	return len(threads) > 0
-}
-
-// readKernelFile takes fewer calls than os.ReadFile. A file that is gone reads as empty.
-func readKernelFile(path string) string {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return ""
-	}
-	defer func() { _ = unix.Close(fd) }()
-	var text []byte
-	for buffer := make([]byte, 1024); ; {
-		n, _ := unix.Read(fd, buffer)
-		if text = append(text, buffer[:max(n, 0)]...); n < len(buffer)/2 {
-			return string(text)
-		}
-	}
 }

@@ -2,11 +2,9 @@ package host
 
 import (
 	"math"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 )
 
 // Memory is in bytes. Where nothing can be read, plenty is available.
@@ -35,19 +33,15 @@ func PrivateMemory(pid int) int64 {
 
 func newMemoryGauge(root string) *memoryGauge {
 	g := &memoryGauge{meminfo: filepath.Join(root, "proc/meminfo")}
-	for line := range strings.Lines(readText(root, "proc/self/cgroup")) {
-		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
-		if len(fields) != 3 {
-			continue
-		}
+	for controllers, own := range ownCgroups(root) {
 		kind := memoryCgroup{dir: "sys/fs/cgroup", limits: []string{"memory.max", "memory.high"}, usage: "memory.current"}
-		if slices.Contains(strings.Split(fields[1], ","), "memory") {
+		if slices.Contains(controllers, "memory") {
 			kind = memoryCgroup{dir: "sys/fs/cgroup/memory", limits: []string{"memory.limit_in_bytes"}, usage: "memory.usage_in_bytes", stats: "total_"}
-		} else if fields[1] != "" {
+		} else if controllers != nil {
 			continue
 		}
 		// In a container the mount starts at our cgroup, and the folders below do not exist.
-		for path := filepath.Join("/", fields[2]); ; path = filepath.Dir(path) {
+		for path := filepath.Join("/", own); ; path = filepath.Dir(path) {
 			c := kind
 			if c.dir = filepath.Join(root, kind.dir, path); c.limit() < unlimited {
 				g.cgroups = append(g.cgroups, c)
@@ -88,21 +82,4 @@ func (g *memoryGauge) read() Memory {
 		m = Memory{min(m.Available, limit-used+active+inactive), min(m.Total, limit)}
 	}
 	return m
-}
-
-func readText(path ...string) string {
-	data, _ := os.ReadFile(filepath.Join(path...))
-	return string(data)
-}
-
-// numberAfter reads the number on the first line that starts with label.
-func numberAfter(text, label string) (int64, bool) {
-	for line := range strings.Lines(text) {
-		if rest, ok := strings.CutPrefix(line, label); ok {
-			word, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
-			n, err := strconv.ParseInt(word, 10, 64)
-			return n, err == nil
-		}
-	}
-	return 0, false
 }
