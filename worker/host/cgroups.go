@@ -16,6 +16,8 @@ import (
 const (
 	cgroupRoot   = "/sys/fs/cgroup"
 	cgroupRecord = "cgroups"
+	// likelyChild is what the guest calls its first command's cgroup. A wrong guess costs only a listing.
+	likelyChild = "command-1"
 )
 
 // Cgroups is a worker's own corner of each hierarchy that it may write to.
@@ -128,7 +130,7 @@ func removeCgroup(dir string) error {
 			return &fs.PathError{Op: "remove the cgroup", Path: dir, Err: err}
 		}
 		// Listing a cgroup is slow, and most have just the one that the guest agent made.
-		if unix.Rmdir(filepath.Join(dir, "command-1")) == nil {
+		if unix.Rmdir(filepath.Join(dir, likelyChild)) == nil {
 			continue
 		}
 		entries, _ := os.ReadDir(dir)
