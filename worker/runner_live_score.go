@@ -3,7 +3,6 @@ package worker
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/rollfarm/rollfarm/scoring"
 	"github.com/rollfarm/rollfarm/tasks"
@@ -52,8 +51,5 @@ func (l *life) handIn(ctx context.Context, t turn) (work scoring.Work, err error
 	if t.inPlace() {
 		work.Place = l.live.box
 	}
-	if verdict := scoring.Blame(err); verdict != "" {
-		err = &forfeit{verdict, fmt.Errorf("after the agent started: %w", err)}
-	}
-	return work, err
+	return work, blameAgent(err)
 }

@@ -2,12 +2,9 @@ package worker
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -26,6 +23,14 @@ type forfeit struct {
 }
 
 func (f *forfeit) Error() string { return f.cause.Error() }
+
+// blameAgent makes a forfeit of an error that the code in the agent's sandbox may have caused.
+func blameAgent(err error) error {
+	if verdict := scoring.Blame(err); verdict != "" {
+		return &forfeit{verdict, fmt.Errorf("after the agent started: %w", err)}
+	}
+	return err
+}
 
 // attempt runs a rollout's agent for one turn, in the sandbox at place, and fills
 // in the agent's columns of row. The sandbox is left only if it is still of use.
@@ -79,11 +84,9 @@ func (l *life) attempt(ctx context.Context, place **fork, t turn, rollout tasks.
 		dropWhere(work.Changes, func(name string) bool { return layer.Within(name, "/agent") }) // the harness is no part of its own work
 	}
 	if errors.Is(err, layer.ErrDiff) {
-		err = &forfeit{tasks.VerdictFailed, err}
-	} else if verdict := scoring.Blame(err); verdict != "" {
-		err = &forfeit{verdict, fmt.Errorf("after the agent started: %w", err)}
+		return work, &forfeit{tasks.VerdictFailed, err}
 	}
-	return work, err
+	return work, blameAgent(err)
 }
 
 // act runs the agent's command, or its model's tools.
@@ -128,88 +131,6 @@ func processes(ctx context.Context, box *fork) []string {
 		return nil
 	}
 	return strings.Fields(stdout.String())
-}
-
-// roots are where the agent's work is taken from.
-func (l *life) roots(t turn) []string {
-	score := t.task.Score
-	switch {
-	case t.inPlace():
-		return []string{"/"}
-	case score.Environment != nil:
-		return scoring.Carried(l.site, score)
-	}
-	return l.site.Roots(score.Paths)
-}
-
-// take fetches what the turn's grader needs of the agent's files.
-func (l *life) take(ctx context.Context, box *fork, t turn, plan agent.Plan) (changes *layer.Changes, err error) {
-	for _, hook := range t.task.Score.Collect {
-		if err := runHook(ctx, box, hook); err != nil && !errors.As(err, new(*unready)) {
-			return nil, err
-		}
-	}
-	score, limits, roots := t.task.Score, t.task.Environment.Limits, l.roots(t)
-	// What was laid comes back too, and is not the agent's to pay for.
-	limit := cmp.Or(limits.Changes, tasks.DefaultLimits().Changes) + l.site.TarSize(roots, t.task.Files) + l.site.TarSize(roots, plan.Files)
-	switch {
-	case score.Environment != nil:
-		changes, err = layer.Spool(l.tempDir, roots, limit, func(w io.Writer) error { return box.Get(ctx, roots, limit, w) })
-		if err == nil {
-			dropWhere(changes, func(name string) bool { return excluded(name, roots, score.Exclude) })
-		}
-	case t.inPlace():
-		whole := limit + 2*limits.Disk
-		changes, err = layer.Survey(l.tempDir, limit, whole, func(w io.Writer) error { return box.Changes(ctx, roots, whole, w) })
-	default:
-		changes, err = layer.Spool(l.tempDir, roots, limit, func(w io.Writer) error { return box.Changes(ctx, roots, limit, w) })
-	}
-	if err == nil && score.Environment == nil {
-		err = changes.Subtract(ctx, box, l.site, roots, t.task.Files, plan.Files)
-	}
-	if err != nil {
-		changes.Close()
-		return nil, fmt.Errorf("carry its changes: %w", err)
-	}
-	return changes, nil
-}
-
-// restore reads a row's patch, which is as hostile as when it was made.
-func (l *life) restore(t turn, patch []byte) (*layer.Changes, error) {
-	if len(patch) == 0 {
-		return nil, nil
-	}
-	changes, err := layer.Spool(l.tempDir, l.roots(t), int64(len(patch)), func(w io.Writer) error {
-		_, err := w.Write(patch)
-		return err
-	})
-	if scoring.Blame(err) != "" {
-		err = &scoring.TaskError{Reason: "the stored patch is damaged: " + err.Error()}
-	}
-	return changes, err
-}
-
-func dropWhere(changes *layer.Changes, unwanted func(name string) bool) {
-	for _, e := range changes.Entries() {
-		if unwanted(e.Path) {
-			changes.Drop(e.Path)
-		}
-	}
-}
-
-// excluded reports whether a pattern matches a path or a folder that holds it: whole, or any end of it.
-func excluded(name string, roots, patterns []string) bool {
-	for _, pattern := range patterns {
-		pattern = path.Clean(pattern)
-		for at := name; layer.Within(at, roots...) && at != "/"; at = path.Dir(at) {
-			for rest, more := at, true; more; _, rest, more = strings.Cut(rest, "/") {
-				if matches, _ := path.Match(pattern, rest); matches {
-					return true
-				}
-			}
-		}
-	}
-	return false
 }
 
 // rehearse produces work that the agent had no hand in, as a control. Earlier
