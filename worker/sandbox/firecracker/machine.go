@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -99,7 +100,12 @@ func (m *machine) furnish(config vm.Config, shared map[string]string) (err error
 	return errors.Join(host.CopySparse(scratch, filepath.Join(config.Dir, vm.ScratchFile)), scratch.Close())
 }
 
+// forgoHugePages holds for this process and all that it starts. Where they are always on, each of a VMM's
+// threads would hold 2 MiB of stack. A fork's memory is a file's, which gets none either way.
+var forgoHugePages = sync.OnceFunc(func() { _ = unix.Prctl(unix.PR_SET_THP_DISABLE, 1, 0, 0, 0) })
+
 func (m *machine) launch(ctx context.Context, v *vmm, id string, config vm.Config) error {
+	forgoHugePages()
 	// Seccomp is Firecracker's default; nothing here turns it off.
 	args := []string{"--api-sock", apiName, "--level", "Error"}
 	cmd := exec.Command(v.program, args...)
