@@ -18,6 +18,7 @@ import (
 	"github.com/rollfarm/rollfarm/bench/internal/rig"
 	"github.com/rollfarm/rollfarm/datasets"
 	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/scoring"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/kernel"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
@@ -134,10 +135,27 @@ func (b *bench) pythonNote(ctx context.Context) (string, error) {
 	return fmt.Sprintf(" (on Python %s, not the sandbox's build)", bytes.TrimSpace(outside)), nil
 }
 
-func (b *bench) floor(isolated bool, more ...string) func(context.Context) (grader, error) {
+// graderFloor is the floor of any way to run the function scorer in a new sandbox.
+func (b *bench) graderFloor(ctx context.Context) (grader, error) {
+	path := filepath.Join(b.scratch, "grader.py")
+	for _, source := range scoring.Programs() {
+		if err := os.WriteFile(path, []byte(source), 0o644); err != nil {
+			return grader{}, err
+		}
+	}
+	order := func(s sample) string {
+		text, _ := json.Marshal(map[string]any{
+			"prelude": s.Prompt, "completion": s.completion, "tests": s.Test, "entry_point": s.EntryPoint, "seed": 0, "grader_seed": 0, "partial": false,
+		})
+		return string(text)
+	}
+	return b.floor(order, true, path)(ctx)
+}
+
+func (b *bench) floor(line func(sample) string, isolated bool, more ...string) func(context.Context) (grader, error) {
 	path := filepath.Join(b.scratch, "programs.jsonl")
 	grade := func(ctx context.Context, samples []sample, workers int) (passed []bool, _ time.Duration, _ error) {
-		if err := writeLines(path, samples, func(s sample) any { return s.program() }); err != nil {
+		if err := writeLines(path, samples, func(s sample) any { return line(s) }); err != nil {
 			return nil, 0, err
 		}
 		args := []string{"-c", floors, path, fmt.Sprint(workers)}

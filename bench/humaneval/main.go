@@ -89,9 +89,10 @@ func (b *bench) entrants(runtime string) []*entrant {
 		{name: "`runc run` for each sample, cold Python", copies: 1, pilot: 41, open: b.runc,
 			target: figure.Target{Measure: "HumanEval on `namespace`, against a `runc run` for each sample", Must: 5, Aim: 10}},
 		{name: "bubblewrap for each sample, cold Python", copies: 1, pilot: 41, open: b.bubblewrap},
-		{name: "Floor: the next, and a second process", copies: floorCopies, pilot: 164, open: b.floor(true, "apart")},
-		{name: "Floor: a warm Python forks into six namespaces, an overlay and `/proc`", copies: floorCopies, pilot: 164, open: b.floor(true)},
-		{name: "Floor: a warm Python only forks", copies: floorCopies, pilot: 164, open: b.floor(false)},
+		{name: "Floor: the next, with rollfarm's grader passing values between the two", copies: floorCopies, pilot: 164, open: b.graderFloor},
+		{name: "Floor: the next, and a second process", copies: floorCopies, pilot: 164, open: b.floor(sample.program, true, "apart")},
+		{name: "Floor: a warm Python forks into six namespaces, an overlay and `/proc`", copies: floorCopies, pilot: 164, open: b.floor(sample.program, true)},
+		{name: "Floor: a warm Python only forks", copies: floorCopies, pilot: 164, open: b.floor(sample.program, false)},
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/rollfarm/rollfarm/worker/sandbox"
 	"github.com/rollfarm/rollfarm/worker/sandbox/internal/ready"
 	"github.com/rollfarm/rollfarm/worker/sandbox/internal/remote"
+	"github.com/rollfarm/rollfarm/worker/sandbox/internal/trial"
 )
 
 const name = "namespace"
@@ -43,7 +44,7 @@ func (r *Runtime) Probe(ctx context.Context) sandbox.Health {
 		r.health = sandbox.Health{Runtime: name, Isolation: tasks.IsolationNamespace}
 		if _, err := r.host.Guest(); err != nil {
 			r.health.Problem, r.health.Fix = err.Error(), "make build"
-		} else if err := r.trial(ctx); err != nil {
+		} else if err := r.try(ctx); err != nil {
 			r.health.Problem, r.health.Fix = "a trial sandbox failed: "+err.Error(), fix()
 		} else {
 			r.health.Notes = r.notes()
@@ -52,7 +53,7 @@ func (r *Runtime) Probe(ctx context.Context) sandbox.Health {
 	return r.health
 }
 
-func (r *Runtime) trial(ctx context.Context) (err error) {
+func (r *Runtime) try(ctx context.Context) (err error) {
 	r.ids, r.noDisks = host.SandboxIDs(), checkDisks()
 	if r.templates, err = r.host.Cgroups().NewGroup(host.GroupLimits{}); err != nil {
 		return err
@@ -61,16 +62,7 @@ func (r *Runtime) trial(ctx context.Context) (err error) {
 	if err := r.delegate(r.host.Cgroups().Unified, "cgroup.procs"); err != nil {
 		return err
 	}
-	limits := tasks.Limits{CPUs: 1, Memory: 32 << 20, Disk: 16 << 20, Processes: 16}
-	snapshot, err := r.snapshot(ctx, sandbox.Spec{Root: sandbox.EmptyRoot{}, Workdir: "/", Limits: limits})
-	if err != nil {
-		return err
-	}
-	fork, err := snapshot.Fork(ctx, sandbox.ForkOptions{Light: true})
-	if err == nil {
-		err = fork.Destroy()
-	}
-	return errors.Join(err, snapshot.Close())
+	return trial.Fork(ctx, r.snapshot, sandbox.ForkOptions{Light: true})
 }
 
 // delegate gives a cgroup's folder or file to the sandboxes' root.
