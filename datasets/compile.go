@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"regexp"
 	"slices"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
@@ -32,11 +34,15 @@ func Compile(ctx context.Context, jobPath string, blobs blob.Sink) (Compiled, er
 		return Compiled{}, tasks.Position{File: jobPath}.Errorf("%v", explain(err))
 	}
 	job, store, err := parseLocal(ctx, jobPath, text, blobs)
-	if err != nil {
+	if err != nil && dataFileName.MatchString(jobPath) {
+		return Compiled{}, tasks.Position{File: jobPath}.Errorf("this is data, not a job; write a job file that names it, like `tasks: %s`, with an agent", filepath.Base(jobPath))
+	} else if err != nil {
 		return Compiled{}, err
 	}
 	return compileJob(ctx, job, source, store)
 }
+
+var dataFileName = regexp.MustCompile(`\.(jsonl|csv|parquet|gz)$`)
 
 func compileJob(ctx context.Context, job *tasks.Job, source []byte, store *localStore) (_ Compiled, err error) {
 	c := &compiler{
@@ -67,6 +73,9 @@ func compileJob(ctx context.Context, job *tasks.Job, source []byte, store *local
 
 // compiler's steps put faults of the input in faults, and return any other error.
 type compiler struct {
+	// prompted says that some task is not among the unprompted.
+	prompted bool
+
 	job     *tasks.Job
 	store   *localStore
 	plan    *plan.Writer
@@ -102,7 +111,12 @@ func (c *compiler) readTasks(ctx context.Context) error {
 		err = c.readTable(ctx, dataset)
 	}
 	if c.unprompted.count > 0 {
-		c.warn("%s: the agent gets no prompt in %s: %s; if a column has it, add columns: {prompt: COLUMN}", dataset.At, c.unprompted.tally(), c.unprompted.examples())
+		lack := fmt.Sprintf("the agent gets no prompt in %s: %s; if a column has it, add columns: {prompt: COLUMN}", c.unprompted.tally(), c.unprompted.examples())
+		if model := c.job.Agent.Model; model != nil && model.System == "" && !c.prompted {
+			c.faults.add(dataset.At.Errorf("%s", lack)) // its zeros would be blamed on a model that was asked nothing
+		} else {
+			c.warn("%s: %s", dataset.At, lack)
+		}
 	}
 	if c.untested.count > 0 {
 		c.warn("%s: left out %s without tests: %s", dataset.At, c.untested.tally(), c.untested.examples())
@@ -163,6 +177,8 @@ func (c *compiler) addTask(ctx context.Context, at tasks.Position, task tasks.Ta
 	}
 	if c.job.Dataset != nil && (c.job.Agent.Kind == tasks.AgentCommand || c.job.Agent.Kind == tasks.AgentModel) && task.Prompt == "" && len(task.Steps) == 0 {
 		c.unprompted.add(task.ID)
+	} else {
+		c.prompted = true
 	}
 	if len(c.someIDs) < 5000 {
 		c.someIDs = append(c.someIDs, task.ID)

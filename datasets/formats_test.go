@@ -208,3 +208,21 @@ func TestAMissingPromptIsPointedOut(t *testing.T) {
 		t.Errorf("warnings = %q", c.Warnings)
 	}
 }
+
+func TestAModelIsNotAskedNothing(t *testing.T) {
+	const job = "tasks: t.csv\nagent: {model: {url: 'http://localhost/v1', name: m}}"
+	_, err := datasets.Compile(t.Context(), folder(t, files{"job.yaml": job, "t.csv": "query,expected\nQ,1"}), blob.Dir(t.TempDir()))
+	if !errors.As(err, new(*tasks.InputError)) || !strings.Contains(err.Error(), "no prompt in 1 task") {
+		t.Errorf("got %v", err)
+	}
+	if c := compile(t, folder(t, files{"job.yaml": job, "t.csv": "prompt,expected\nQ,1\n,2"})); len(c.Warnings) != 1 {
+		t.Errorf("warnings = %q", c.Warnings)
+	}
+}
+
+func TestDataIsNotTakenForAJob(t *testing.T) {
+	job := folder(t, files{"job.yaml": "", "t.jsonl": "{}\n{}\n"})
+	if _, err := datasets.Compile(t.Context(), strings.Replace(job, "job.yaml", "t.jsonl", 1), blob.Dir(t.TempDir())); err == nil || !strings.Contains(err.Error(), "`tasks: t.jsonl`") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -130,7 +130,7 @@ func (p Part) Each(visit func(tasks.Result) bool) error {
 }
 
 // ReadPartRewards is ReadPart for the few columns that statistics need: the
-// ids, sample, status, reward, passed, verdict, agent_status, error and metrics.
+// ids, sample, status, reward, passed, verdict, agent_status, error, metrics and worker.
 func ReadPartRewards(path string) iter.Seq2[tasks.Result, error] {
 	return readPart(path, 512, (*rewardRow).result)
 }

@@ -73,12 +73,13 @@ type rewardRow struct {
 	AgentStatus string      `parquet:"agent_status,optional"`
 	Error       string      `parquet:"error,optional"`
 	Metrics     []metricRow `parquet:"metrics,list"`
+	Worker      string      `parquet:"worker,dict"`
 }
 
 func (r *rewardRow) result() tasks.Result {
 	out := tasks.Result{
 		JobID: r.JobID, RolloutID: r.RolloutID, TaskID: r.TaskID, Sample: r.Sample, Status: r.Status,
-		Reward: r.Reward, Passed: r.Passed, Verdict: r.Verdict, AgentStatus: r.AgentStatus, Error: r.Error,
+		Reward: r.Reward, Passed: r.Passed, Verdict: r.Verdict, AgentStatus: r.AgentStatus, Error: r.Error, Worker: r.Worker,
 	}
 	for _, m := range r.Metrics {
 		out.Metrics = append(out.Metrics, tasks.Metric(m))

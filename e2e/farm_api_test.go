@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/rollfarm/rollfarm/scoring/stats"
+	"github.com/rollfarm/rollfarm/worker/workertest"
 )
 
 // printed decodes what a command of the farm prints with --json.
@@ -62,7 +63,10 @@ func TestAFarmWithTokensAndTLS(t *testing.T) {
 	certificate, key := writeCertificate(t)
 	admin := startFarmWith(t, []string{"ROLLFARM_ADMIN_TOKEN=an-admin-token-for-a-test"}, "--listen", "127.0.0.1:0", "--tls-cert", certificate, "--tls-key", key)
 	admin.refusal("--ca", "jobs")
+	joining := []string{"worker", "--runtime", needRuntime(t, workertest.RuntimeName())}
+	admin.refusal("--ca", joining...)
 	t.Setenv("ROLLFARM_CA", certificate)
+	admin.refusal("https://", append(joining, "--server", strings.TrimPrefix(admin.url, "https://"))...)
 	admin.refusal("https://", "jobs", "--server", strings.TrimPrefix(admin.url, "https://"))
 	admin.as("").refusal("ROLLFARM_TOKEN", "jobs")
 	admin.as("wrong").refusal("does not know", "jobs")

@@ -49,12 +49,16 @@ func TestHostsWithNoSharedDiskRunTheSameBytes(t *testing.T) {
 	passedRows(f, f.submit(commandJob(t, "true"))) // gives the farm the Debian image that the tests' home has
 	fresh := startHost(f, "newcomer", []string{"ROLLFARM_HOME=" + t.TempDir()}, "--metrics", "127.0.0.1:0")
 
-	rows := passedRows(f, f.submit(writeJob(t, `
+	id := f.submit(writeJob(t, `
 environment: {setup: ["head -c 64 /dev/urandom > /random"]}
 tasks: [{id: t, files: {big: {from: big}}, score: {type: script, run: "test $(wc -c < big) = 2600000"}}]
 agent: {command: "sleep 0.2; cat /random big | sha256sum"}
 rollouts: 8
-`, "big", strings.Repeat(rand.Text(), 100_000))))
+`, "big", strings.Repeat(rand.Text(), 100_000)))
+	rows := passedRows(f, id)
+	if said := f.expect(0, "results", id); !strings.Contains(said, " seasoned") || !strings.Contains(said, " newcomer") {
+		t.Errorf("the summary does not name both workers:\n%s", said)
+	}
 	workers := map[string]bool{}
 	for _, row := range rows {
 		if workers[row.Worker] = true; len(row.Completion) < 64 || row.Completion != rows[0].Completion || row.Snapshot != rows[0].Snapshot {

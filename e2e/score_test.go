@@ -61,6 +61,7 @@ func TestScoringOnDemand(t *testing.T) {
 			`{"items": [{"task_id": 1, "completion": ""}]}`:                                                         "names no taskset",
 			`{"items": [{"task_id": 7, "completion": ""}, {"task_id": "no", "completion": ""}], "taskset": "sums"}`: "items[1].task_id: no task",
 			`{"items": [{"task": {"score": {"type": "function"}}, "completion": ""}]}`:                              "items[0].task: the task has no score.entry_point",
+			`{"items": [{"task_id": 7, "completion": ""}], "taskset": "sums", "defaults": {"seed": 1}}`:             "apply to no item",
 			`{"items": [{"task": [], "completion": ""}]}`:                                                           "items[0].task",
 		} {
 			ann.wantCall(422, why, "POST", "/v1/score", body)

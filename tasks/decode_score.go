@@ -118,7 +118,7 @@ func (j *Job) mergeScore(d *decoder, task Draft, own layer[Score], layers []laye
 	final := types[len(types)-1]
 	kind, known := scorers[final]
 	if !known {
-		d.fail(at, "task %q has no score.type; give it, or the job, a score such as {type: script, run: COMMAND}", task.ID)
+		d.fail(at, "task %q has no score.type; give it, or the job, a score such as {type: script, run: COMMAND}; for a row with an answer, add columns: {expected: COLUMN}", task.ID)
 		return Score{}
 	}
 

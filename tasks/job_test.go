@@ -156,6 +156,7 @@ var badJobs = map[string]string{
 	script + oneTask:                     `1:1: the job has no agent`,
 	nop + oneTask:                        `2:9: tasks\[0\]: task "a" has no score.type`,
 	minimal + "rollout: 2\nsed: 1":       `4:1: rollout: .*"rollouts"\?\nj.yaml:5:1: sed: .*"seed"\?$`,
+	minimal + "limit: 2":                 `4:1: limit: .*write tasks: .from`,
 	minimal + "agent: nop":               `4:1: agent: duplicate key, first set on line 1`,
 	minimal + "---\n" + minimal:          `4:1: a second YAML document`,
 	minimal + "version: 2":               `4:10: version: .*upgrade`,

@@ -1,6 +1,7 @@
 package tasks
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -140,6 +141,17 @@ func joinKey(parent, name string) string {
 // keys maps each key of a mapping to what reads it.
 type keys map[string]func(value)
 
+// strayKeys have a home that no likeness of spelling would find.
+var strayKeys = map[string]string{
+	"limit":               "write tasks: {from: PATH, limit: N}",
+	"limits":              "put it under environment",
+	"image":               "put it under environment",
+	"samples":             "write agent: {samples: PATH}, or rollouts for the number to each task",
+	"model":               "put it under agent",
+	"temperature":         "put it under agent.model",
+	"agent.model.api_key": "a job holds no key; write secret: NAME, and run with --secret NAME=HOST",
+}
+
 // object reads a mapping and returns the keys that it sets. A key without a value is not set.
 func (v value) object(readers keys) map[string]value { return v.readEntries(v.entries(), readers) }
 
@@ -149,7 +161,7 @@ func (v value) readEntries(entries []entry, readers keys) map[string]value {
 	for _, e := range entries {
 		switch read, known := readers[e.name]; {
 		case !known:
-			e.key.fail("unknown key %.80q; %s", e.name, Advise(e.name, slices.Sorted(maps.Keys(readers))))
+			e.key.fail("unknown key %.80q; %s", e.name, cmp.Or(strayKeys[e.key.at.Key], Advise(e.name, slices.Sorted(maps.Keys(readers)))))
 		case !isNull(e.value.node):
 			set[e.name] = e.key
 			read(e.value)

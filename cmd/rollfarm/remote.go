@@ -132,7 +132,9 @@ func explain(err error) error {
 	case errors.Is(err, context.Canceled):
 		return errInterrupted
 	case errors.As(err, new(x509.UnknownAuthorityError)):
-		return usagef("%w; name the farm's certificate with --ca or ROLLFARM_CA", err)
+		return usagef("%w; --ca or ROLLFARM_CA must name the farm's certificate, or the one that signed it", err)
+	case errors.As(err, new(x509.HostnameError)):
+		return usagef("%w; use an address that the farm's certificate has in subjectAltName", err)
 	case !ok:
 		return err
 	}
@@ -140,12 +142,17 @@ func explain(err error) error {
 	switch {
 	case safe.Status == http.StatusUnauthorized:
 		return usageError{fmt.Errorf("%w (set ROLLFARM_TOKEN, or pass --token-file)", safe)}
-	case safe.Detail == "the server answered 400 Bad Request": // all that a TLS port says to plain HTTP
+	case mayWantTLS(safe):
 		return usageError{fmt.Errorf("%w; if it uses TLS, start its address with https://", safe)}
 	case client.Passing(safe):
 		return safe
 	}
 	return usageError{safe}
+}
+
+// mayWantTLS knows all that a TLS port says to plain HTTP.
+func mayWantTLS(refusal *client.Refusal) bool {
+	return refusal.Detail == "the server answered 400 Bad Request"
 }
 
 var errInterrupted = errors.New("interrupted")

@@ -69,7 +69,11 @@ func newResultsCommand() *cobra.Command {
 					Finished bool `json:"finished"`
 				}{report, results.Finished})
 			}
-			return printReport(cmd.OutOrStdout(), report)
+			if err := printReport(cmd.OutOrStdout(), report); err != nil || report.Passed == report.Rollouts {
+				return err
+			}
+			cmd.PrintErrf("To read the rollouts that did not pass, add --format jsonl, or open the page that `rollfarm report %s` writes.\n", oneLine(args[0]))
+			return nil
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the summary as JSON")
@@ -122,7 +126,9 @@ func openResults(cmd *cobra.Command, dir string) (datasets.Results, error) {
 	if err != nil {
 		return results, usageError{err}
 	}
-	noteUnfinished(cmd, results, "the job in "+dir)
+	if !isMissing(filepath.Join(dir, jobFile)) { // a trainer's run has none, and no end
+		noteUnfinished(cmd, results, "the job in "+dir)
+	}
 	return results, nil
 }
 

@@ -68,6 +68,11 @@ func printReport(w io.Writer, r stats.Report) error {
 	if r.AgentStatuses["exited"] < r.Scored {
 		f.add("Agent endings", "%s", listCounts(r.AgentStatuses))
 	}
+	if n := len(r.Workers); n > shownItems {
+		f.add("By worker", "%d workers; --json lists them", n)
+	} else if n > 1 {
+		f.add("By worker", "%s", listCounts(r.Workers))
+	}
 	if r.MeanReward == nil {
 		f.add("Mean reward", "none: no rollout was scored")
 	} else {

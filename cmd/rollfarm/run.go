@@ -154,6 +154,9 @@ func (r *runCommand) run(ctx context.Context, jobPath string, stdout, stderr io.
 	}
 	if out.sealed(ctx) {
 		display.notice("This job has already finished.")
+		if out.published.Scored < out.job.Rollouts {
+			display.notice("Add --retry to run again the rollouts that were not scored.")
+		}
 	} else {
 		if err := r.finish(ctx, dir, compiled, out, display); err != nil {
 			return err

@@ -156,10 +156,15 @@ func (o *serveOptions) openState(dir home.Dir) (lock *os.File, err error) {
 // openListener also settles whether tokens are required.
 func (o *serveOptions) openListener() (listener net.Listener, url string, err error) {
 	var secure *tls.Config
-	if o.tlsCert+o.tlsKey != "" {
+	if (o.tlsCert == "") != (o.tlsKey == "") {
+		return nil, "", usagef("give both --tls-cert and --tls-key, or neither")
+	} else if o.tlsCert != "" {
 		certificate, err := tls.LoadX509KeyPair(o.tlsCert, o.tlsKey)
 		if err != nil {
 			return nil, "", usagef("--tls-cert and --tls-key need a certificate and its key, as PEM files: %w", err)
+		}
+		if leaf := certificate.Leaf; len(leaf.DNSNames)+len(leaf.IPAddresses) == 0 {
+			o.log.Warn("clients will refuse this certificate, since it names no host; make one with openssl's -addext subjectAltName=DNS:HOST or =IP:ADDRESS")
 		}
 		secure = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
 	}

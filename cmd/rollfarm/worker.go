@@ -82,11 +82,11 @@ func (o *workerOptions) work(ctx context.Context) error {
 
 // explainRefusal makes a wrong token or address bad input, so that a supervisor need not start the worker again.
 func explainRefusal(err error) error {
-	if refusal, ok := errors.AsType[*client.Refusal](err); ok {
+	if refusal, ok := errors.AsType[*client.Refusal](err); ok && !mayWantTLS(refusal) {
 		if refusal.Status == http.StatusUnauthorized || refusal.Status == http.StatusForbidden {
 			return usagef("%w (a worker needs a token with the role worker, in ROLLFARM_TOKEN or --token-file)", err)
 		}
 		return usagef("%w (check --server)", err)
 	}
-	return err
+	return explain(err)
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/rollfarm/rollfarm/datasets"
 	"github.com/rollfarm/rollfarm/internal/blob"
@@ -76,6 +77,10 @@ func (c *Call) resolve(ctx context.Context) (err error) {
 	inline, err := datasets.NewInline("defaults", r.Defaults)
 	if err != nil {
 		return invalid("%v", err)
+	}
+	var given map[string]any
+	if _ = json.Unmarshal(r.Defaults, &given); len(given) > 0 && len(c.tasks) > 0 && !slices.ContainsFunc(c.tasks, func(t *callTask) bool { return t.inline != "" }) {
+		return invalid("defaults: they apply to no item, since a set's tasks are fixed; put them in the set, or remove them")
 	}
 	defaults := keyOf(string(r.Defaults))
 	var faults []error

@@ -44,6 +44,12 @@ func (h *host) use(environment string) {
 }
 
 func (b *board) join(id string, offer bus.Offer) *host {
+	for _, other := range b.hosts {
+		if other.offer.Name == offer.Name {
+			b.log.Warn("a worker of this name has joined already; unless that one has died, tell their rows apart with --name", "worker", offer.Name)
+			break
+		}
+	}
 	h := &host{id: id, offer: offer, joined: b.now, leases: map[bus.Ref]*lease{}}
 	b.hosts[id] = h
 	for _, j := range b.jobs {

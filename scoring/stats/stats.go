@@ -25,12 +25,12 @@ var usualK = []int64{1, 2, 4, 5, 8, 10, 16, 20, 25, 32, 50, 64, 100, 128, 256, 5
 
 // Tally takes rows in any order, and needs memory only for each task. The zero value is empty.
 type Tally struct {
-	groups                            map[string]*group
-	statuses, verdicts, agents, fault map[string]int64
-	faultTask                         map[string]string
-	metrics                           map[string]*average
-	rows                              int64
-	outsideUnit                       bool
+	groups                                     map[string]*group
+	statuses, verdicts, agents, fault, workers map[string]int64
+	faultTask                                  map[string]string
+	metrics                                    map[string]*average
+	rows                                       int64
+	outsideUnit                                bool
 }
 
 // group is a task's rows.
@@ -71,6 +71,10 @@ func (t *Tally) Add(row tasks.Result) {
 	if t.groups == nil {
 		t.groups, t.metrics, t.faultTask = map[string]*group{}, map[string]*average{}, map[string]string{}
 		t.statuses, t.verdicts, t.agents, t.fault = map[string]int64{}, map[string]int64{}, map[string]int64{}, map[string]int64{}
+		t.workers = map[string]int64{}
+	}
+	if row.Worker != "" {
+		t.workers[row.Worker]++
 	}
 	g := t.groups[row.TaskID]
 	if g == nil {
@@ -143,6 +147,7 @@ type Report struct {
 	Statuses      map[string]int64  `json:"statuses"`
 	Verdicts      map[string]int64  `json:"verdicts"`
 	AgentStatuses map[string]int64  `json:"agent_statuses"`
+	Workers       map[string]int64  `json:"workers"`
 	Errors        []ErrorCount      `json:"errors"`
 	Metrics       map[string]Metric `json:"metrics"`
 
@@ -182,7 +187,7 @@ func (t *Tally) Report(ks ...int64) Report {
 	r := Report{
 		Version: reportVersion, Rollouts: t.rows, Tasks: len(t.groups),
 		Statuses: copied(t.statuses), Verdicts: copied(t.verdicts), AgentStatuses: copied(t.agents), Metrics: map[string]Metric{},
-		UnscoredTasks: []string{}, PassAt: []PassAt{}, Errors: []ErrorCount{}, EqualGroups: []EqualGroup{},
+		Workers: copied(t.workers), UnscoredTasks: []string{}, PassAt: []PassAt{}, Errors: []ErrorCount{}, EqualGroups: []EqualGroup{},
 	}
 	var scored []*group
 	var means, counts []float64

@@ -82,6 +82,8 @@ func classify(response *http.Response, body []byte, problem error) *failure {
 		f.reason += ": " + message
 	}
 	switch {
+	case status == http.StatusNotFound:
+		f.reason += "; check the model's name, and its url, which usually ends in /v1"
 	case status == http.StatusPaymentRequired:
 		f.cause = hopeless
 	case status == http.StatusTooManyRequests:

@@ -63,7 +63,7 @@ func TestWhoIsToBlame(t *testing.T) {
 		"a limit on rate":  {mt.Status(429, ""), "429 Too Many Requests$", "error"},
 		"a long wait":      {mt.Status(429, "", "Retry-After", "3600"), "asks to wait 1h", "error"},
 		"unavailable":      {mt.Status(503, "Loading model"), "503 .*: Loading model$", "error"},
-		"a wrong name":     {mt.Status(404, `{"error": {"message": "No model m for `+key+`"}}`), `404 Not Found: No model m for \*+$`, "rejected"},
+		"a wrong name":     {mt.Status(404, `{"error": {"message": "No model m for `+key+`"}}`), `404 Not Found: No model m for \*+; check .* ends in /v1$`, "rejected"},
 		"a bad request":    {mt.Status(400, `{"detail": "no"}`), "400 Bad Request: no$", "rejected"},
 		"a redirect":       {mt.Status(307, "", "Location", "/elsewhere"), "307", "rejected"},
 		"a crash":          {mt.Status(500, ""), "500 Internal Server Error$", "rejected"},

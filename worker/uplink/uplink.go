@@ -142,7 +142,7 @@ func (u *Uplink) open(ctx context.Context) error {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case u.final(err):
-			return fmt.Errorf("the farm at %s does not take this worker: %w", server, err)
+			return fmt.Errorf("cannot join the farm at %s: %w", server, err)
 		}
 		if u.client.GiveUpOn(server); time.Since(said) > time.Minute {
 			said = time.Now()

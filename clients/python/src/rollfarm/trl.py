@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from . import _background
 from ._client import LONG_PATIENCE, AsyncClient
@@ -18,6 +18,7 @@ from ._sync import Client, Sandbox
 __all__ = ["Environment", "async_reward", "reward"]
 
 _log = logging.getLogger("rollfarm")
+_Result = TypeVar("_Result")
 
 # What the trainer passes beside a dataset's columns, and the columns that hold no text.
 _NOT_TASK = {"completion_ids", "trainer_state", "log_extra", "log_metric", "environments", "image", "images"}
@@ -37,7 +38,7 @@ def reward(
     With a `taskset`, a row names its task in `id_column`. Without one, its `task` column is the task, or else the row
     itself is. With a `run`, the farm keeps every completion and verdict under that name and the trainer's step.
     """
-    return functools.partial(_rewards, _Scorer(_asynchronous(client), taskset, id_column, defaults, run, deadline))
+    return _bound(_rewards, _Scorer(_asynchronous(client), taskset, id_column, defaults, run, deadline))
 
 
 def async_reward(
@@ -50,8 +51,7 @@ def async_reward(
     client: Client | AsyncClient | None = None,
 ) -> Callable[..., Coroutine[Any, Any, list[float | None]]]:
     """As `reward`, but a coroutine function, which the trainer runs beside its other ones."""
-    scorer = _Scorer(_asynchronous(client), taskset, id_column, defaults, run, deadline)
-    return functools.partial(_async_rewards, scorer)
+    return _bound(_async_rewards, _Scorer(_asynchronous(client), taskset, id_column, defaults, run, deadline))
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,14 @@ class _Scorer:
     defaults: Mapping[str, Any] | None
     run: str | None
     deadline: float | None
+
+
+def _bound(function: Callable[..., _Result], scorer: _Scorer) -> Callable[..., _Result]:
+    if scorer.taskset is not None and scorer.defaults:
+        raise ValueError("a set's tasks are fixed, so defaults would do nothing; give them to put_taskset instead")
+    bound = functools.partial(function, scorer)
+    vars(bound)["__name__"] = function.__name__
+    return bound
 
 
 async def _async_rewards(
@@ -221,6 +229,8 @@ class Environment:
 
 
 def _asynchronous(client: Client | AsyncClient | None) -> AsyncClient:
+    if isinstance(client, str):
+        raise TypeError(f"client is no URL; pass rollfarm.Client({client!r}), or set ROLLFARM_URL")
     return client._twin if isinstance(client, Client) else client or AsyncClient(patience=LONG_PATIENCE)
 
 
@@ -229,8 +239,8 @@ def _source(row: Mapping[str, Any], taskset: Taskset | str | None, id_column: st
     if taskset is not None:
         if row.get(id_column) is None:
             raise ValueError(
-                f"a row has no {id_column!r} to find its task by; set id_column to one of {sorted(row)}, "
-                "and leave remove_unused_columns false"
+                f"a row has no {id_column!r} to find its task by; add that column (a set's rows that had no id count "
+                f"from 0), or set id_column to one of {sorted(row)}, and leave remove_unused_columns false"
             )
         return {"task_id": row[id_column]}
     if isinstance(row.get("task"), Mapping):

@@ -65,6 +65,14 @@ def test_both_functions_are_recognised_and_can_be_pickled(farm):
     assert call(blocking, "", [RIGHT], task=ADD) == [1]
 
 
+def test_slips_are_refused_at_once():
+    with pytest.raises(ValueError, match="defaults would do nothing"):
+        reward("sums", defaults={"score": {"extract": "boxed"}})
+    with pytest.raises(TypeError, match="rollfarm.Client"):
+        reward(client="http://localhost")
+    assert reward().__name__ == pickle.loads(pickle.dumps(async_reward())).__name__ == "rollfarm"
+
+
 def test_each_episode_is_fresh(client):
     environment = Environment(client.put_taskset("answers", [ANSWER]), timeout=1)
     assert environment.reset(prompt=chat("user", ""), task_id="answer") == ANSWER["prompt"]
