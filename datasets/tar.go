@@ -67,7 +67,7 @@ func (t tree) header(e treeEntry, linked map[inode]string) (*tar.Header, error) 
 	if !t.owners {
 		h.Uid, h.Gid = 0, 0
 	} else if stat, ok := e.info.Sys().(*syscall.Stat_t); ok && stat.Nlink > 1 && h.Typeflag == tar.TypeReg {
-		id := inode{stat.Dev, stat.Ino}
+		id := inode{uint64(stat.Dev), stat.Ino} //nolint:unconvert // it is signed on macOS
 		if first, seen := linked[id]; seen {
 			h.Typeflag, h.Linkname, h.Size = tar.TypeLink, first, 0
 		} else {

@@ -63,12 +63,20 @@ func startTable(ctx context.Context, scratch string) (table figure.Table, err er
 	if err != nil {
 		return table, err
 	}
+	sum, err := writeAnswers(scratch, 1)
+	if err != nil {
+		return table, err
+	}
 	contenders := []figure.Contender{
 		{Name: "Embedded Temporal alone, until it serves", Measure: func(ctx context.Context) (float64, error) {
 			return untilServing(ctx, bare, filepath.Join(scratch, "temporal-state"))
 		}},
 		{Name: "`rollfarm run` of one rollout, until it exits", Measure: func(ctx context.Context) (float64, error) {
 			usage, err := one.run(ctx, scratch)
+			return milliseconds(usage.Wall), err
+		}},
+		{Name: "Floor: the same, of a rollout that needs no sandbox", Measure: func(ctx context.Context) (float64, error) {
+			usage, err := sum.run(ctx, scratch)
 			return milliseconds(usage.Wall), err
 		}},
 	}
