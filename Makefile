@@ -1,7 +1,7 @@
 # Static programs: the guest must run in any image, and the lab has no C library to offer.
 export CGO_ENABLED = 0
 
-PREFIX = /usr/local
+PREFIX ?= /usr/local
 PLATFORMS = linux-amd64 linux-arm64 darwin-arm64
 COMMIT = $(if $(wildcard .git),$(shell git describe --always --dirty --abbrev=40 --exclude '*'))
 BUILD_PROGRAM = go build -buildvcs=false -ldflags='-s -w -X main.commit=$(COMMIT)'

@@ -34,6 +34,7 @@ func yamlBlocks(markdown string) (blocks []string) {
 
 func TestEachExampleHasATest(t *testing.T) {
 	const python = "../clients/python/tests/"
+	// A test must name each of its example's programs, or else a path in its folder.
 	tests := map[string]string{
 		"demo": "jobs_test.go", "harbor": "harbor_test.go", "model": "examples_test.go",
 		"python": python + "client/test_examples.py", "trl": python + "models/test_grpo.py",
@@ -45,10 +46,12 @@ func TestEachExampleHasATest(t *testing.T) {
 	}
 	for _, folder := range folders {
 		name := filepath.Base(folder)
-		test := readText(t, tests[name])
-		programs, _ := filepath.Glob(folder + "/*.py")
-		for _, used := range append(programs, name) {
-			if !strings.Contains(test, filepath.Base(used)) {
+		wanted := []string{name + "/"}
+		if programs, _ := filepath.Glob(folder + "/*.py"); len(programs) > 0 {
+			wanted = programs
+		}
+		for _, used := range wanted {
+			if !strings.Contains(readText(t, tests[name]), strings.TrimPrefix(used, folder+"/")) {
 				t.Errorf("%s does not use %s", tests[name], used)
 			}
 		}

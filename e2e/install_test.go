@@ -42,7 +42,7 @@ func TestInstallFromThePackages(t *testing.T) {
 	}
 	dir := sharedTempDir(t)
 	shellIn(t, "..", `deploy/package bin linux "$1" "$2"`, runtime.GOARCH, dir)
-	shellIn(t, dir, `mkdir prefix; tar -C prefix --strip-components=1 -xf rollfarm-*.tar.gz; dpkg-deb -x rollfarm_*.deb deb
+	shellIn(t, dir, `umask 022; mkdir prefix; tar -C prefix --strip-components=1 -xf rollfarm-*.tar.gz; dpkg-deb -x rollfarm_*.deb deb
 		diff -r prefix/bin deb/usr/bin; diff -r prefix/lib deb/usr/lib`)
 	wantWorkingInstallation(t, filepath.Join(dir, "prefix"))
 
@@ -60,7 +60,7 @@ func TestInstallFromGit(t *testing.T) {
 		t.Skip("needs a git checkout")
 	}
 	dir := sharedTempDir(t)
-	shellIn(t, "..", `git clone -q "file://$PWD" "$1/source"; make -C "$1/source" install PREFIX="$1/prefix"; rm -rf "$1/source"`, dir)
+	shellIn(t, "..", `umask 077; git clone -q "file://$PWD" "$1/source"; make -C "$1/source" install PREFIX="$1/prefix"; rm -rf "$1/source"`, dir)
 	wantWorkingInstallation(t, filepath.Join(dir, "prefix"))
 
 	var built struct {

@@ -108,7 +108,8 @@ func (c *comparison) schemas(where string, was, is object, direction bool) {
 		c.schemas(where+"."+name, at(was, "properties", name), at(is, "properties", name), direction)
 	}
 	for _, key := range []string{"items", "additionalProperties", "then"} {
-		if at(is, key) != nil {
+		// Input that is no longer described is free, unless it is forbidden.
+		if at(is, key) != nil || direction == received || is[key] == false {
 			c.schemas(where+"[]", at(was, key), at(is, key), direction)
 		}
 	}
@@ -130,7 +131,9 @@ func (c *comparison) constraints(where string, was, is object, direction bool) {
 		}
 	}
 	if direction == received { // an enum may grow
-		within("type", is, was)
+		if within("type", is, was); was["type"] != nil && is["type"] == nil {
+			c.report(where, "it has no type any more")
+		}
 		within("required", was, is)
 		return
 	}

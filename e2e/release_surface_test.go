@@ -22,9 +22,9 @@ func allHelp(t *testing.T, command ...string) string {
 	return all
 }
 
-var flagLine = regexp.MustCompile(`^ +(?:(-\w), )?(--[\w-]+)( \S+)?  .*?(\(default [^)]*\))?\n`)
+var flagLine = regexp.MustCompile(`^ +(?:(-\w), )?(--[\w-]+)( \S+)?  .*?(\(default [^)]*\)|\(default: [^ )]+\))?\n`)
 
-// promisesOf lists what a script may rely on: commands, flags, whether they take a value, and their defaults.
+// promisesOf lists what a script may rely on: commands, flags, whether they take a value, and the defaults that are not prose.
 func promisesOf(help string) (promises []string) {
 	command := ""
 	for line := range strings.Lines(help) {
@@ -96,6 +96,7 @@ func TestTheChecksTellBreaksFromAdditions(t *testing.T) {
 		{"help.txt", `--out DIR`, `--output DIR`, true},
 		{"help.txt", `--json  `, `--json STYLE  `, true},
 		{"help.txt", `\(default 50\)`, `(default 10)`, true},
+		{"help.txt", `default: 32GiB`, `default: 8GiB`, true},
 		{"help.txt", `Flags:\n`, "Flags:\n      --new   does more\n", false},
 		{"help.txt", `--out DIR`, `--out FOLDER`, false},
 		{"openapi.json", `"/v1/score"`, `"/v2/score"`, true},
@@ -103,6 +104,9 @@ func TestTheChecksTellBreaksFromAdditions(t *testing.T) {
 		{"openapi.json", `"in": "query",`, `"in": "query", "required": true,`, true},
 		{"openapi.json", `"rollouts": \{`, `"total": {`, true},
 		{"openapi.json", `"type": "integer"`, `"type": "string"`, true},
+		{"openapi.json", `"type": "integer"`, `"title": "n"`, true},
+		{"openapi.json", `"items": \{\n +"\$ref"`, `"x": {"$$ref"`, true},
+		{"job.schema.json", `"additionalProperties": \{`, `"additionalProperties": false, "x": {`, true},
 		{"openapi.json", `"maximum": 1`, `"maximum": -1`, true},
 		{"openapi.json", `"paths": \{`, `"paths": {"/v1/new": {"get": {}},`, false},
 		{"openapi.json", `"properties": \{`, `"properties": {"new": {"type": "string"},`, false},

@@ -30,9 +30,11 @@ def surface():
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             members = {path: value}
-            if inspect.isclass(value):
+            if inspect.isclass(value):  # less what it inherits from this version of Python
                 members |= {
-                    f"{path}.{n}": m for n, m in inspect.getmembers(value) if not n.startswith("_") or n == "__init__"
+                    f"{path}.{n}": m
+                    for n, m in inspect.getmembers(value)
+                    if n == "__init__" or not (n.startswith("_") or hasattr(Exception, n))
                 }
             if dataclasses.is_dataclass(value):
                 members |= {f"{path}.{field.name}": None for field in dataclasses.fields(value)}
