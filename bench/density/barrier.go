@@ -14,6 +14,9 @@ import (
 	"github.com/rollfarm/rollfarm/bench/internal/rig"
 )
 
+// signOfLife is within the half hour that a worker lets an endpoint stay silent.
+const signOfLife = 25 * time.Minute
+
 // barrier holds each request until it is given a pass, and answers with its path.
 type barrier struct {
 	want         int
@@ -43,13 +46,19 @@ func (b *barrier) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "this rollout has been here before", http.StatusConflict)
 		return
 	}
-	select {
-	case <-b.passes:
-		_, _ = fmt.Fprintln(w, id)
-	case <-r.Context().Done():
-		b.mu.Lock()
-		b.again++
-		b.mu.Unlock()
+	for {
+		select {
+		case <-b.passes:
+			_, _ = fmt.Fprintln(w, id)
+			return
+		case <-time.After(signOfLife):
+			w.WriteHeader(http.StatusProcessing)
+		case <-r.Context().Done():
+			b.mu.Lock()
+			b.again++
+			b.mu.Unlock()
+			return
+		}
 	}
 }
 
