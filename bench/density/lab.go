@@ -31,6 +31,7 @@ func measureInLab(ctx context.Context, scratch string, n int) (c crowd, err erro
 	memory := fmt.Sprint(3072+11*n, "M")
 	command := fmt.Sprintf(`ROLLFARM_HOME="${ROLLFARM_TEST_HOME:-$ROLLFARM_HOME}" density -raw -runtime firecracker -vms %d -watch %v -rollfarm rollfarm`, n, *watch)
 	lab := rig.Command(ctx, "go", "run", "./deploy/lab", "-bin", bin, "-memory", memory, command)
+	lab.Env = append(os.Environ(), "CGO_ENABLED=0") // it is its own machine's init, which has no C library
 	var printed bytes.Buffer
 	lab.Stdout, lab.Stderr = io.MultiWriter(&printed, os.Stderr), os.Stderr
 	if err := lab.Run(); err != nil {

@@ -26,6 +26,7 @@ NEW_PID = 0x20000000
 NEW_USER = 0x10000000
 # Mount, UTS, IPC and network.
 NEW_OTHERS = 0x00020000 | 0x04000000 | 0x08000000 | 0x40000000
+MS_BIND = 0x1000
 MS_REC_PRIVATE = 0x4000 | 0x40000
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -43,7 +44,7 @@ def mount(kind: str, target: str, flags: int = 0, options: str = "") -> None:
     check(libc.mount(name, target.encode(), name, ctypes.c_ulong(flags), options.encode()))
 
 
-def isolate(root: str, scratch: str, own_users: bool = True) -> None:
+def isolate(root: str, scratch: str, for_grader: bool = False) -> None:
     check(libc.unshare(NEW_OTHERS))
     mount("none", "/", MS_REC_PRIVATE)
     mount("tmpfs", scratch)
@@ -52,7 +53,9 @@ def isolate(root: str, scratch: str, own_users: bool = True) -> None:
         os.mkdir(folder)
     mount("overlay", "merged", options=f"lowerdir={root},upperdir=upper,workdir=work")
     mount("proc", "merged/proc")
-    if own_users:
+    if for_grader:
+        check(libc.mount(b"/dev", b"merged/dev", None, ctypes.c_ulong(MS_BIND), None))
+    else:
         check(libc.unshare(NEW_USER))
     os.chroot("merged")
     os.chdir("/")
@@ -81,7 +84,7 @@ def load_grader(path: str) -> Any:
 
 def grade(grader: Any, order: str, root: str, scratch: str) -> NoReturn:
     try:
-        isolate(root, scratch, own_users=False)
+        isolate(root, scratch, for_grader=True)
         for stream in (0, 1):
             os.dup2(os.memfd_create("stream"), stream)
         os.pwrite(0, order.encode(), 0)

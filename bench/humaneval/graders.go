@@ -145,7 +145,8 @@ func (b *bench) graderFloor(ctx context.Context) (grader, error) {
 	}
 	order := func(s sample) string {
 		text, _ := json.Marshal(map[string]any{
-			"prelude": s.Prompt, "completion": s.completion, "tests": s.Test, "entry_point": s.EntryPoint, "seed": 0, "grader_seed": 0, "partial": false,
+			"prelude": s.Prompt, "completion": s.completion, "tests": s.Test + "\ncheck(" + s.EntryPoint + ")\n",
+			"entry_point": s.EntryPoint, "seed": 0, "grader_seed": 0, "partial": false,
 		})
 		return string(text)
 	}
