@@ -25,7 +25,7 @@ LAB_JOBS = TestDemo|TestHumanEval|TestCommandAgent|TestKillAndResume
 .PHONY: build install dist demo test test-python test-peers test-models check-deploy test-firecracker test-cgroup2 lint bench bench-density host dev clean
 
 build:
-	@$(MANY_AT_ONCE) go list -deps ./cmd/... >/dev/null
+	@$(MANY_AT_ONCE) go list -deps ./cmd/... >/dev/null || echo "Trying again, with fewer downloads at once."
 	$(BUILD_PROGRAM) -o bin/ ./cmd/rollfarm
 	$(BUILD_GUEST) -o bin/ ./cmd/rollfarm-guest
 
