@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -130,7 +131,7 @@ func (s *suite) captureClose(t *testing.T) {
 		t.Errorf("capturing an ordinary fork gave %v", err)
 	}
 	must(t, ordinary.Destroy())
-	held := func() string { return footprint(t, h) + "\n" + openFilesIn(h.RunDir) }
+	held := func() string { return fmt.Sprintln(allButPython(), belongings(t, h), openFilesIn(h.RunDir)) }
 	before := held()
 
 	source := liveFork(t, base)
@@ -162,6 +163,15 @@ func (s *suite) captureClose(t *testing.T) {
 	if _, err := captured.Fork(t.Context(), sandbox.ForkOptions{}); err == nil {
 		t.Error("a closed capture was forked")
 	}
+}
+
+// allButPython lists our other processes. An open snapshot's warm Python starts its helpers in its
+// own time, and its forks in a sandbox end with that sandbox's first process, which is listed.
+func allButPython() []int {
+	return slices.DeleteFunc(workertest.Descendants(os.Getpid()), func(pid int) bool {
+		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
+		return strings.HasPrefix(string(name), "python")
+	})
 }
 
 // openFilesIn lists our descriptors below dir, which hold disk space even for a removed file.

@@ -234,7 +234,11 @@ func await(t *testing.T, what string, happened func() bool) {
 
 // footprint lists our processes, files, cgroups, loop devices and mounts.
 func footprint(t *testing.T, h *host.Host) string {
-	found := fmt.Sprintln(workertest.Descendants(os.Getpid()))
+	return fmt.Sprintln(workertest.Descendants(os.Getpid())) + belongings(t, h)
+}
+
+// belongings is the footprint without its processes.
+func belongings(t *testing.T, h *host.Host) (found string) {
 	roots, _ := filepath.Glob("/sys/fs/cgroup/*/rollfarm-" + filepath.Base(h.RunDir))
 	for _, root := range append(roots, h.Cgroups().Unified, h.RunDir) {
 		_ = filepath.WalkDir(root, func(path string, entry os.DirEntry, err error) error {
