@@ -7,6 +7,8 @@ COMMIT = $(if $(wildcard .git),$(shell git describe --always --dirty --abbrev=40
 BUILD_PROGRAM = go build -buildvcs=false -ldflags='-s -w -X main.commit=$(COMMIT)'
 # Snapshots are named for the guest's bytes, so it must not change with each commit.
 BUILD_GUEST = go build -buildvcs=false -ldflags='-s -w'
+# `make lint` runs vet, which here would also type-check every dependency.
+TEST = go test -vet=off
 GOLANGCI_LINT_VERSION = v2.15.0
 GOLANGCI_LINT = .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)
 GOLANGCI_LINT_PACKAGE = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
@@ -48,9 +50,9 @@ demo: host build
 	bin/rollfarm run examples/demo/job.yaml --out out/demo --allow-emulation
 
 test: dev build test-python
-	go test -parallel 6 -timeout 40m ./...
-	CGO_ENABLED=1 go test -race $(RACE)
-	CGO_ENABLED=1 go test -race -run 'TestWorker|TestAdmission|Pool' ./worker
+	$(TEST) -parallel 6 -timeout 40m ./...
+	CGO_ENABLED=1 $(TEST) -race $(RACE)
+	CGO_ENABLED=1 $(TEST) -race -run 'TestWorker|TestAdmission|Pool' ./worker
 
 test-python: dev build
 	cd clients/python && ../../$(VENV)/bin/pytest -q
@@ -70,12 +72,12 @@ check-deploy: build .tools/promtool .tools/compose/installed
 	go test -count 1 -v -run TestDeploymentFiles ./e2e
 
 test-firecracker: host build
-	go test -c -o bin/ ./worker/sandbox/firecracker ./e2e
+	$(TEST) -c -o bin/ ./worker/sandbox/firecracker ./e2e
 	go run ./deploy/lab 'bin/firecracker.test -test.v -test.short -test.timeout 2h; cd e2e; ../bin/e2e.test -test.v -test.timeout 2h -test.run "$(LAB_JOBS)"'
 
 # The lab has cgroup v2 alone, whatever this host has.
 test-cgroup2: host build
-	go test -c -o bin/ ./worker/sandbox/namespace
+	$(TEST) -c -o bin/ ./worker/sandbox/namespace
 	go run ./deploy/lab -runtime namespace 'bin/namespace.test -test.v -test.short -test.timeout 2h'
 
 lint: dev $(GOLANGCI_LINT)
