@@ -8,9 +8,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
+	"golang.org/x/sys/unix"
 
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/guest/wire"
@@ -57,8 +59,14 @@ cd /mnt/repo
 	if err != nil {
 		return err
 	}
+	core, err := lastCore()
+	if err != nil {
+		return err
+	}
 	// One CPU: with two, the lab's kernel crashed under QEMU 7.2 while VMs came and went.
-	qemu := exec.CommandContext(ctx, "qemu-system-x86_64",
+	// One core of the host: QEMU's AMD-V changes the CPU's pending interrupts without a lock, so
+	// one that its timer thread raises on another core at that moment is lost, and the lab hangs.
+	qemu := exec.CommandContext(ctx, "taskset", "--cpu-list", strconv.Itoa(core), "qemu-system-x86_64",
 		"-nodefaults", "-display", "none", "-no-reboot", "-accel", "tcg", "-M", "q35", "-cpu", "max,la57=off,erms=off,fsrm=off", "-smp", "1", "-m", *memory,
 		"-kernel", linux.Path, "-initrd", path("initrd"),
 		"-append", "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off no_timer_check tsc=reliable nowatchdog",
@@ -73,6 +81,18 @@ cd /mnt/repo
 		return fmt.Errorf("FAILED: the lab machine's last word was %q", said)
 	}
 	return nil
+}
+
+// lastCore is the highest that this process may use.
+func lastCore() (core int, err error) {
+	var allowed unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+		return 0, fmt.Errorf("list this host's cores: %w", err)
+	}
+	for ; allowed.Count() > 1 || !allowed.IsSet(core); core++ {
+		allowed.Clear(core)
+	}
+	return core, nil
 }
 
 func writeInitramfs(path string, linux *kernel.Kernel) error {
