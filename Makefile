@@ -9,7 +9,7 @@ BUILD_PROGRAM = go build -buildvcs=false -ldflags='-s -w -X main.commit=$(COMMIT
 BUILD_GUEST = go build -buildvcs=false -ldflags='-s -w'
 # `make lint` runs vet, which here would also type-check every dependency.
 TEST = go test -vet=off
-GOLANGCI_LINT_VERSION = v2.15.0
+GOLANGCI_LINT_VERSION = v2.12.2
 GOLANGCI_LINT = .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)
 GOLANGCI_LINT_PACKAGE = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 VENV = .tools/venv
@@ -24,12 +24,16 @@ RACE = ./internal/... ./orchestrator/schedule ./orchestrator/direct ./worker/egr
 # The whole jobs that the lab runs; it has no network and is slow.
 LAB_JOBS = TestDemo|TestHumanEval|TestCommandAgent|TestKillAndResume
 
-.PHONY: build install dist demo test test-python test-peers test-models check-deploy test-firecracker test-cgroup2 lint bench bench-density host dev clean
+.PHONY: build build-race install dist demo test test-python test-peers test-models check-deploy test-firecracker test-cgroup2 lint bench bench-density host dev clean
 
 build:
 	@$(MANY_AT_ONCE) go list -deps ./cmd/... >/dev/null || echo "Trying again, with fewer downloads at once."
 	$(BUILD_PROGRAM) -o bin/ ./cmd/rollfarm
 	$(BUILD_GUEST) -o bin/ ./cmd/rollfarm-guest
+
+# Only fills Go's cache, for `make test`.
+build-race:
+	CGO_ENABLED=1 go build -race $(RACE) ./worker
 
 install: build
 	deploy/install-tree bin $(DESTDIR)$(PREFIX)
@@ -152,9 +156,14 @@ $(UV):
 	touch $@
 
 $(GOLANGCI_LINT):
+ifneq ($(shell command -v micromamba),)
+	micromamba create -q -y -p $(CURDIR)/$@.d -c conda-forge golangci-lint=$(GOLANGCI_LINT_VERSION:v%=%)
+else
 	$(MANY_AT_ONCE) go install -n $(GOLANGCI_LINT_PACKAGE) >/dev/null 2>&1 || true
-	GOBIN=$(CURDIR)/.tools go install $(GOLANGCI_LINT_PACKAGE)
-	mv .tools/golangci-lint $@
+	GOBIN=$(CURDIR)/$@.d/bin go install $(GOLANGCI_LINT_PACKAGE)
+endif
+	mv $@.d/bin/golangci-lint $@
+	rm -r $@.d
 
 clean:
 	rm -rf bin dist out .tools
