@@ -25,8 +25,8 @@ const (
 var witnessSource string
 
 var (
-	ownReport = regexp.MustCompile(`--junit-?xml[= ]["']?([\w./-]+)`)
-	collected = regexp.MustCompile(`^(test_.*|.*_test)\.py$`)
+	reportFlag = regexp.MustCompile(`--junit-?xml[= ]["']?([\w./-]+)["']?(?:$|[\s;&|)<>])`)
+	collected  = regexp.MustCompile(`^(test_.*|.*_test)\.py$`)
 )
 
 // suite runs tests on what the agent left, and grades them one by one.
@@ -54,10 +54,18 @@ func (s suite) Grade(ctx context.Context, r Request) (grade Grade, err error) {
 	if s.Parser == "" && mentions(s.Run, "pytest") {
 		s.Parser = "pytest"
 	}
-	if match := ownReport.FindStringSubmatch(s.Run); match != nil {
-		s.gone = append(s.gone, r.Site.Abs(match[1]))
+	if name := s.ownReport(); name != "" {
+		s.gone = append(s.gone, r.Site.Abs(name))
 	}
 	return scrutinized(ctx, r, s.Score, s.try)
+}
+
+// ownReport is where Run sends pytest's report, if it spells all of that out. The start of a path would name a folder.
+func (s suite) ownReport() string {
+	if match := reportFlag.FindStringSubmatch(s.Run); match != nil {
+		return match[1]
+	}
+	return ""
 }
 
 // patched turns the patch into hidden files, by applying it where no agent has been.

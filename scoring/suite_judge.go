@@ -17,6 +17,7 @@ import (
 const (
 	maxSuiteReport = 64 << 20
 	didNotRun      = "it did not run"
+	terseRunner    = "the runner does not name the tests that pass; add -v for unittest, --verbosity 2 for Django, --verbose for SymPy or -rA for pytest"
 )
 
 // ending is how a suite's command ended: its whole log, and the part that a row keeps.
@@ -47,8 +48,11 @@ func (s suite) judge(ctx context.Context, b *bench, work Work, end ending) (Grad
 	}
 	if e.Closings == 0 || signalled(end.code) {
 		return died("the tests did not finish", nil)
+	} else if e.Terse {
+		// Violent, so that no traceback in a control can make such a grader seem sound.
+		return Grade{}, nil, &death{verdict: tasks.VerdictFailed, output: end.output, violent: true, reason: terseRunner}
 	} else if len(e.Tests) == 0 {
-		return died("no tests were found, or the runner is not verbose", nil)
+		return died("no tests were found", nil)
 	}
 
 	failures := e.Count(testlog.Failed)
@@ -70,9 +74,9 @@ func (s suite) judge(ctx context.Context, b *bench, work Work, end ending) (Grad
 // gather reads the runner's report, or else its log.
 func (s suite) gather(ctx context.Context, b *bench, work Work, log string) (e evidence, err error) {
 	files, err := layer.Read(ctx, b.box, reportFolder, maxSuiteReport)
-	if match := ownReport.FindStringSubmatch(s.Run); match != nil && err == nil {
+	if name := s.ownReport(); name != "" && err == nil {
 		var own []tasks.Artifact
-		own, err = layer.Read(ctx, b.box, b.site.Abs(match[1]), maxSuiteReport)
+		own, err = layer.Read(ctx, b.box, b.site.Abs(name), maxSuiteReport)
 		files = append(files, own...)
 	}
 	var reports [][]byte
@@ -149,6 +153,9 @@ func (s suite) tally(e *evidence) (grade Grade, known bool) {
 			known = known || t != nil
 			t = cmp.Or(t, &testlog.Test{Status: testlog.Failed, Message: didNotRun})
 			grade.Tests = append(grade.Tests, tasks.Test{Name: name, Status: statusNames[t.Status], Message: t.Message})
+			if t.SkipFollows && !freely {
+				e.doubts = append(e.doubts, name+" is followed by a skip")
+			}
 			switch {
 			case t.Status == testlog.Passed:
 				good++

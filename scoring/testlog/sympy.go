@@ -24,7 +24,9 @@ func SymPy(log string) *Report {
 	var pending []result
 	// Lists name tests without their file, and then the last of a name counts.
 	latest, oks := map[string]*Test{}, map[*Test]bool{}
-	file, running, passed := "", "", 0
+	// A test may print, so its last word decides. ended says that it has an entry in pending.
+	file, running, ended, passed := "", "", false, 0
+	verbose, blamed := false, false
 	for line := range lines(log) {
 		if match := sympyClosing.FindStringSubmatch(line); match != nil {
 			n, _ := strconv.Atoi(match[1])
@@ -56,18 +58,29 @@ func SymPy(log string) *Report {
 		}
 		if match := sympyDetail.FindStringSubmatch(line); match != nil && (line[0] == '_' || line[0] == ' ') {
 			pending = append(pending, result{match[1], match[2], "detail"})
+			running, blamed = "", true
 			continue
 		}
+		if ended && (strings.HasPrefix(line, "___") || strings.HasPrefix(line, "===")) {
+			running = ""
+		}
 		if match := sympyStart.FindStringSubmatch(line); match != nil {
-			running, line = match[1], line[len(match[1]):]
+			running, ended, verbose, line = match[1], false, true, line[len(match[1]):]
 		}
 		if match := sympyEnd.FindStringSubmatch(line); match != nil && running != "" {
-			pending, running = append(pending, result{file, running, match[1]}), ""
+			if ended {
+				pending = pending[:len(pending)-1]
+			}
+			pending, ended = append(pending, result{file, running, match[1]}), true
+		}
+		if ended && (strings.HasSuffix(line, "[OK]") || strings.HasSuffix(line, "[FAIL]")) { // the end of a file
+			running = ""
 		}
 	}
 	for name, t := range latest {
 		t.aliases = append(t.aliases, name)
 	}
+	r.Terse = !verbose && (blamed || passed > 0)
 	if len(oks) > passed {
 		r.odd("the log has more passes than the runner counted")
 	}

@@ -5,6 +5,7 @@ package testlog
 import (
 	"iter"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -31,6 +32,9 @@ type Test struct {
 	Name    string
 	Status  Status
 	Message string
+	// SkipFollows says that a skip without a name came after the status. Before Python 3.11 that is how
+	// a skipped class looks, but so does a test that prints a status and then skips.
+	SkipFollows bool
 	// aliases are other names that lists of tests use.
 	aliases []string
 }
@@ -42,6 +46,8 @@ type Report struct {
 	Closings int
 	// Oddities say how the report contradicts itself, or that tests were left out.
 	Oddities []string
+	// Terse says that the runner names only failures, so that Tests cannot show a success.
+	Terse bool
 
 	byName  map[string]*Test
 	byAlias map[string][]*Test
@@ -68,12 +74,9 @@ func (r *Report) add(name string, status Status, message string, aliases ...stri
 }
 
 func (r *Report) odd(what string) {
-	for _, known := range r.Oddities {
-		if known == what {
-			return
-		}
+	if !slices.Contains(r.Oddities, what) {
+		r.Oddities = append(r.Oddities, what)
 	}
-	r.Oddities = append(r.Oddities, what)
 }
 
 // Count returns how many tests have a status of at least least.

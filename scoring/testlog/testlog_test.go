@@ -38,6 +38,51 @@ test_late (app.tests.A) ... ok
 <testcase classname="t.a.B" name="test_a[x y]"/><testcase classname="t.a" name="test_p[/usr/lib]"><failure message="no"/></testcase>
 <testcase classname="t.a" name="test_x"><skipped type="pytest.xfail"/></testcase><testcase classname="t.a" name="test_s"><skipped/></testcase>
 <testcase classname="t.a" name="test_t"/><testcase classname="t.a" name="test_t"><error message="teardown"/></testcase></testsuite></testsuites>`
+	// oldLog is Python 3.9's, in which a class's fixtures have no name.
+	oldLog = `test_a (t.A) ... Loading (cached)
+ok
+test_b (t.A)
+Handles input (unicode) ... ok
+test_c (t.A) ... Connecting (db.local) ... done
+test_c (t.A)
+ok
+test_größe (t.f.<locals>.A) ... ok
+test_sub (t.A)
+Has parts. ... test_z (t.A) ... ok
+ERROR
+test_a (t.C) ... ok
+skipped 'no db'
+test_s (t.E) ... skipped 'no'
+cleaned up ok
+test_a (t.E) ... ok
+level=ERROR
+lib ()
+Doctest: lib ... FAIL
+add (lib)
+Doctest: lib.add ... ok
+/t/r.txt
+Doctest: r.txt ... FAIL
+t.test_b (unittest.loader._FailedTest) ... ERROR
+
+======================================================================
+ERROR: setUpClass (t.B)
+======================================================================
+ERROR: t.test_b (unittest.loader._FailedTest)
+======================================================================
+FAIL: test_sub (t.A) (i=2)
+======================================================================
+FAIL: lib ()
+======================================================================
+FAIL: /t/r.txt
+Ran 13 tests in 0.010s
+
+FAILED (failures=3, errors=2, skipped=2)
+`
+	noisySymPyLog = "a.py[3] \ntest_a x + E\nok\ntest_b X\ns\ntest_c ok    [OK]\nE\n== tests finished: 2 passed, 1 skipped, in 0.1 seconds ==\n"
+	subtestLog    = "PASSED a.py::A::test_sub\nSUBFAILED(i=2) a.py::A::test_sub - AssertionError: 2 != 1\n=== 1 failed, 1 passed in 0.05s ===\n"
+	looseReport   = "\ufeff<?xml version=\"1.1\" encoding=\"latin1\"?><testsuites><testcase classname=\"A\" name=\"off\" status=\"notrun\"/>" +
+		"<testcase name=\"red\"><failure message=\"\x1b[31m\"/></testcase><testcase name=\"a&#10;b\"><system-out>&#27;&#x0;</system-out></testcase></testsuites>"
+
 	absent Status = -1
 )
 
@@ -51,13 +96,21 @@ func TestParsers(t *testing.T) {
 		SymPy(sympyLog): {
 			"test_a": Passed, "test_twice": Passed, "sympy/core/tests/test_a.py:test_twice": Failed, "test_slow": Skipped, "test_noisy": Errored, "test_x": ExpectedFailure,
 		},
+		Unittest(oldLog): {
+			"t.A.test_a": Passed, "Handles input (unicode)": Passed, "t.A.test_b": Passed, "t.A.test_c": Passed, "test_größe (t.f.<locals>.A)": Passed,
+			"Has parts.": Failed, "t.A.test_sub": Failed, "t.A.test_z": Passed, "t.B.setUpClass": Errored, "t.C.test_a": Passed, "t.E.test_s": Skipped,
+			"t.E.test_a": Passed, "Doctest: lib": Failed, "lib.add": Passed, "/t/r.txt": Failed, "t.test_b (unittest.loader._FailedTest)": Errored,
+		},
+		SymPy(noisySymPyLog): {"test_a": Passed, "test_b": Skipped, "test_c": Passed},
+		Pytest(subtestLog):   {"a.py::A::test_sub": Failed},
+		JUnit(false, []byte(looseReport), []byte("Test set: A")): {"A.off": Skipped, "red": Failed, "a\nb": Passed},
 		Pytest(pytestLog): {"a.py::test_v": Skipped, "a.py::B::test_a[x - y]": Passed, "a.py::B::test_a[x": Passed, "a.py::test_b": Failed, "a.py::test_late": absent},
 		JUnit(true, []byte(junitReport)): {
 			"t/a.py::B::test_a[x y]": Passed, "t/a.py::B::()::test_a[x": Passed, "t/a.py::test_p[/lib]": Failed, "t/a.py::test_x": ExpectedFailure,
 			"sub/t/a.py::test_s": Skipped, "t/a.py::test_t": Errored, "t/b.py::test_s": absent,
 		},
 	} {
-		if report.Closings != 1 || report.Oddities != nil {
+		if report.Closings != 1 || report.Oddities != nil || report.Terse {
 			t.Errorf("%d closings and %q, for %v", report.Closings, report.Oddities, want)
 		}
 		for name, status := range want {
@@ -68,6 +121,31 @@ func TestParsers(t *testing.T) {
 	}
 	if cut := JUnit(true, []byte(junitReport[:len(junitReport)-5])); cut.Closings != 0 || cut.Tests != nil {
 		t.Errorf("a report that is cut short gives %+v", cut)
+	}
+}
+
+func TestASkipWithoutANameIsNoted(t *testing.T) {
+	for _, test := range Unittest(oldLog).Tests {
+		if test.SkipFollows != (test.Name == "test_a (t.C)") {
+			t.Errorf("%+v", test)
+		}
+	}
+}
+
+func TestRunnersThatNameOnlyFailures(t *testing.T) {
+	const rule = "\n======================================================================\n"
+	for name, report := range map[string]*Report{
+		"unittest, passing": Unittest("..\nRan 2 tests in 0.1s\n\nOK\n"),
+		"unittest, failing": Unittest("F" + rule + "FAIL: test_a (t.A)\nRan 1 test in 0.1s\n"),
+		"pytest":            Pytest("FAILED a.py::test_a\n=== 1 failed, 1 passed in 0.1s ===\n"),
+		"SymPy":             SymPy("a.py[1] F [FAIL]\n___ a.py:test_a ___\n== tests finished: 0 passed, 1 failed\n"),
+	} {
+		if !report.Terse {
+			t.Errorf("%s is taken for verbose", name)
+		}
+	}
+	if Unittest("ERROR" + rule + "ERROR: setUpClass (t.A)\nRan 0 tests in 0.1s\n").Terse {
+		t.Error("a run in which no test started is taken for terse")
 	}
 }
 
