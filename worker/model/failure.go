@@ -53,7 +53,10 @@ var wordings = []struct {
 		`maximum model length`, `max_model_len`, `context length is only`, `max_tokens must be at least 1, got`, // vLLM
 		`longer than the model\W+s context length`, `exceeds the maximum allowed length`, // SGLang
 		`exceed_context_size_error`, `exceeds the available context size`, `larger than the max context size`, // llama.cpp
-		`prompt is too long`, `ContextWindowExceeded`,
+		`prompt is too long`, `max_tokens\W+exceed context limit`, // Anthropic
+		`exceeds the maximum number of tokens allowed`,                         // Gemini
+		`tokens \+ \Wmax_new_tokens\W must be`, `inputs\W must have less than`, // TGI
+		`ContextWindowExceeded`,
 	)},
 	{cutShort, anyOf(`max_tokens or model output limit was reached`)},
 	{unreadable, anyOf(

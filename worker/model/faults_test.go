@@ -26,6 +26,9 @@ func TestServersWaysOfRunningOutOfContext(t *testing.T) {
 		"SGLang, its pool":   mt.Status(400, `{"message": "Input length (9000 tokens) exceeds the maximum allowed length (8186 tokens)."}`),
 		"llama.cpp":          mt.Status(400, `{"error": {"message": "request (600 tokens) exceeds the available context size (512 tokens)"}}`),
 		"llama.cpp, earlier": mt.Status(500, `{"error": {"type": "exceed_context_size_error"}}`),
+		"Anthropic":          mt.Status(400, "input length and `max_tokens` exceed context limit: 197000 + 8192 > 200000"),
+		"Gemini":             mt.Status(400, `[{"error": {"message": "The input token count (34000) exceeds the maximum number of tokens allowed (32768)."}}]`),
+		"TGI":                mt.Status(422, "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4096"),
 		"with status 200":    mt.Status(200, `{"error": {"message": "too much", "type": "exceed_context_size_error"}}`),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -69,6 +72,7 @@ func TestWhoIsToBlame(t *testing.T) {
 		"a crash":          {mt.Status(500, ""), "500 Internal Server Error$", "rejected"},
 		"a web page":       {mt.Status(200, "<html>maximum context length"), "other than a completion: <html>", "rejected"},
 		"an aborted reply": {mt.Reply("abort", nil), `ended with "abort"`, "rejected"},
+		"a lack of room":   {mt.Reply("insufficient_system_resource", map[string]any{"content": "def"}), `ended with "insuff`, "rejected"},
 		"half an answer":   {breakOff, "broke off", "rejected"},
 		"a flood":          {mt.Status(200, strings.Repeat(" ", 17<<20)), "larger than 16 MiB", "output_limit"},
 	} {
@@ -107,6 +111,12 @@ func TestTheJobsOwnMistakesAreErrors(t *testing.T) {
 				return mt.Status(400, "max_tokens: field required")
 			}
 			return mt.Say("")
+		},
+		"reasoning is not taken back": func(r mt.Request) http.HandlerFunc {
+			if strings.Contains(asJSON(r.Fields), "reasoning_content") {
+				return mt.Status(400, "property 'reasoning_content' is unsupported")
+			}
+			return mt.Reply("tool_calls", map[string]any{"reasoning_content": "hm", "tool_calls": []any{map[string]any{}}})
 		},
 		"a template without tool results": mt.Turns(mt.Shell("true"), mt.Status(400, "roles must alternate")),
 	} {

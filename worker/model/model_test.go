@@ -106,6 +106,18 @@ func TestPlainCompletions(t *testing.T) {
 	expect(t, asJSON([]*int64{a.Row.Turns, a.Row.PromptTokens}), "[1,null]")
 }
 
+func TestOddCountsDoNotFailAReply(t *testing.T) {
+	for usage, want := range map[string]string{
+		`{"prompt_tokens": 3.0, "completion_tokens": "2"}`: "exited [3,2]",
+		`{"prompt_tokens": -1, "completion_tokens": null}`: "exited [null,null]",
+		`[]`: "exited [null,null]",
+	} {
+		a, _ := agentFor(t, mt.Turns(mt.Status(200, `{"choices": [{"message": {"content": "4"}}], "usage": `+usage+`}`)))
+		status := endOf(t, a, nil)
+		expect(t, status+" "+asJSON([]*int64{a.Row.PromptTokens, a.Row.CompletionTokens}), want)
+	}
+}
+
 func TestMalformedCallsAreKeptButNotSentBack(t *testing.T) {
 	a, server := agentFor(t, mt.Turns(
 		mt.Call("shell", `{"command": "cut`, "no such/tool", "null"),

@@ -70,14 +70,14 @@ type wireReply struct {
 			} `json:"tool_calls"`
 		} `json:"message"`
 		FinishReason string `json:"finish_reason"`
-		// No reward rests on these, so a form that is not known must not fail the reply.
+		// A form of these or of Usage that is not known must not fail the reply.
 		Logprobs json.RawMessage `json:"logprobs"`
 	} `json:"choices"`
-	Usage struct {
-		PromptTokens     *int64 `json:"prompt_tokens"`
-		CompletionTokens *int64 `json:"completion_tokens"`
-	} `json:"usage"`
+	Usage json.RawMessage `json:"usage"`
 }
+
+// interruptions are the reasons with which a server gives up on a reply.
+var interruptions = []string{"abort", "aborted", "error", "insufficient_system_resource"}
 
 func parseReply(body []byte, alternatives int64) (r reply, _ error) {
 	var wire wireReply
@@ -86,7 +86,7 @@ func parseReply(body []byte, alternatives int64) (r reply, _ error) {
 	}
 	choice := wire.Choices[0]
 	switch m := choice.Message; {
-	case choice.FinishReason == "abort" || choice.FinishReason == "error":
+	case slices.Contains(interruptions, choice.FinishReason):
 		return r, fmt.Errorf("a completion that ended with %q", choice.FinishReason)
 	case m != nil:
 		r.Content, r.Reasoning = string(cmp.Or(m.Content, m.Refusal)), string(cmp.Or(m.ReasoningContent, m.Reasoning))
@@ -100,15 +100,25 @@ func parseReply(body []byte, alternatives int64) (r reply, _ error) {
 		return r, errors.New("a choice without a message")
 	}
 	r.FinishReason, r.Logprobs = choice.FinishReason, parseLogprobs(choice.Logprobs, int(alternatives))
-	r.PromptTokens, r.CompletionTokens = plausible(wire.Usage.PromptTokens), plausible(wire.Usage.CompletionTokens)
+	r.PromptTokens, r.CompletionTokens = parseUsage(wire.Usage)
 	return r, nil
 }
 
-func plausible(count *int64) *int64 {
-	if count != nil && (*count < 0 || *count > math.MaxInt32) {
+func parseUsage(data []byte) (prompt, completion *int64) {
+	var wire struct {
+		Prompt     json.Number `json:"prompt_tokens"`
+		Completion json.Number `json:"completion_tokens"`
+	}
+	_ = json.Unmarshal(data, &wire) // or there are no counts
+	return plausible(wire.Prompt), plausible(wire.Completion)
+}
+
+func plausible(number json.Number) *int64 {
+	count, err := number.Float64()
+	if err != nil || count < 0 || count > math.MaxInt32 {
 		return nil
 	}
-	return count
+	return new(int64(count))
 }
 
 // parseLogprobs reads the chat API's form, and that of plain completions.

@@ -61,14 +61,25 @@ func (c *conversation) nextRequest() request {
 const controlTokens = 16
 
 // control is a request of the same shape as the next, with nothing in it that the model wrote. So a
-// server that takes no results of tools, whatever they hold, fails it too.
+// server that takes no results of tools, or no reasoning, whatever they hold, fails it too.
 func (c *conversation) control() request {
 	messages := slices.Clone(c.history[:c.opening])
-	if slices.ContainsFunc(c.history, func(m wireMessage) bool { return m.ToolCallID != "" }) {
-		call := wireCall{ID: "control00", Type: "function", Function: wireFunction{c.tools[0].Function.Name, "{}"}}
-		messages = append(messages, wireMessage{Role: "assistant", ToolCalls: []wireCall{call}}, wireMessage{Role: "tool", Content: "Done.", ToolCallID: call.ID})
+	if len(c.history) == c.opening {
+		return request{messages, controlTokens}
 	}
-	return request{messages, controlTokens}
+	const words = "Done."
+	said, told := wireMessage{Role: "assistant", Content: words}, wireMessage{Role: "user", Content: words}
+	for _, m := range c.history[c.opening:] {
+		if m.Reasoning != "" {
+			said.Reasoning = words
+		} else if m.ReasoningContent != "" {
+			said.ReasoningContent = words
+		} else if m.ToolCallID != "" {
+			call := wireCall{ID: "control00", Type: "function", Function: wireFunction{c.tools[0].Function.Name, "{}"}}
+			said.Content, said.ToolCalls, told.Role, told.ToolCallID = "", []wireCall{call}, "tool", call.ID
+		}
+	}
+	return request{append(messages, said, told), controlTokens}
 }
 
 // seed is the rollout's own at first. Later requests get others, or each would draw the same noise.
