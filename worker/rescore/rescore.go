@@ -12,9 +12,7 @@ import (
 
 	"github.com/rollfarm/rollfarm/datasets"
 	"github.com/rollfarm/rollfarm/internal/plan"
-	"github.com/rollfarm/rollfarm/scoring"
 	"github.com/rollfarm/rollfarm/tasks"
-	"github.com/rollfarm/rollfarm/worker"
 )
 
 // openParts are kept in memory. Work comes nearly in order, so few are needed.
@@ -153,44 +151,4 @@ func (j *Job) Rollout(ctx context.Context, _, jobID string, index int64) (tasks.
 	}
 	r.Agent = &idle
 	return r, nil
-}
-
-// Runner returns a runner for the job's rollouts, which has grader grade them.
-func (j *Job) Runner(grader worker.RolloutRunner) worker.RolloutRunner { return runner{j, grader} }
-
-type runner struct {
-	job    *Job
-	grader worker.RolloutRunner
-}
-
-func (r runner) Run(ctx context.Context, rollout tasks.Rollout, commit func(tasks.Result) error) error {
-	old, err := r.job.row(rollout.Index)
-	if err != nil {
-		return err
-	}
-	keepAgent := func(row tasks.Result) error {
-		row.AgentStatus, row.ExitCode, row.AgentMS, row.Truncated = old.AgentStatus, old.ExitCode, old.AgentMS, old.Truncated
-		row.Completion, row.Stdout, row.Stderr, row.Patch, row.Artifacts = old.Completion, old.Stdout, old.Stderr, old.Patch, old.Artifacts
-		row.Turns, row.PromptTokens, row.CompletionTokens, row.Transcript = old.Turns, old.PromptTokens, old.CompletionTokens, old.Transcript
-		row.Flags, row.Trace = old.Flags, old.Trace
-		return commit(row)
-	}
-	reason := r.job.ruledOut(rollout.Task)
-	// Work that never reached a grader is not whole, so no grader may judge it now.
-	reachedGrader := old.ScoreMS != 0 || old.Verdict == tasks.VerdictPassed || old.Verdict == tasks.VerdictFailed
-	switch scorer, err := scoring.For(rollout.Task.Score); {
-	case reason != "":
-	case !reachedGrader && old.Status == tasks.StatusScored:
-		old.JobID, old.Attempt, old.QueueMS = rollout.JobID, rollout.Attempt, 0
-		return commit(old) // the agent forfeited, whatever the grader
-	case !reachedGrader:
-		reason = "its agent's work never reached a grader: " + old.Error
-	case err == nil && scorer.GradesFiles() && old.ExitCode != nil && len(old.Patch) == 0:
-		reason = "its row holds no patch, since the changes were too large to keep or its scorer needed none"
-	default:
-		return r.grader.Run(ctx, rollout, keepAgent)
-	}
-	row := tasks.NewResult(rollout)
-	row.Status, row.Error = tasks.StatusError, "cannot be graded again: "+reason
-	return keepAgent(row)
 }
