@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/sha1"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -73,6 +74,9 @@ func reach(start string, next func(string) []string) map[string]bool {
 // leaks describes what the repository knows beyond its checkout: commits that
 // come after HEAD, and those of the telling contents that HEAD does not have.
 func (r *repository) leaks(ctx context.Context, telling map[string]string) (leaks []string, err error) {
+	if r.files["reftable/tables.list"] != nil { // with no HEAD to go by, every commit would seem a later one
+		return nil, errors.New("its refs are in a reftable")
+	}
 	if err := r.listObjects(); err != nil {
 		return nil, err
 	}

@@ -7,6 +7,13 @@ import (
 	"testing"
 )
 
+func TestRefsThatCannotBeReadAreNoFinding(t *testing.T) {
+	repo := &repository{files: map[string]*io.SectionReader{"reftable/tables.list": io.NewSectionReader(nil, 0, 0)}}
+	if leaks, err := repo.leaks(t.Context(), nil); err == nil || leaks != nil {
+		t.Errorf("got %q, %v", leaks, err)
+	}
+}
+
 // A guest writes its repository, so no pack may crash or hang the reader.
 func FuzzPack(f *testing.F) {
 	entry := func(header, content string) []byte {
