@@ -33,8 +33,8 @@ const (
 	absent      = "(absent)"
 )
 
-// Compare looks for the first difference in the order of cause: output, then files, then reward.
-func Compare(old, again *tasks.Result) (c Comparison) {
+// compareRows looks for the first difference in the order of cause: output, then files, then reward.
+func compareRows(old, again *tasks.Result) (c Comparison) {
 	output, reward := compareOutput(old, again), compareReward(old, again)
 	files, compared := compareFiles(old, again)
 	if c.Output, c.Reward = new(output == nil), new(reward == nil); compared {

@@ -48,12 +48,12 @@ func TestCompare(t *testing.T) {
 		"null reward":     {tasks.Result{Reward: new(0.0)}, tasks.Result{}, "reward", "null"},
 		"test":            {tasks.Result{Tests: []tasks.Test{{Name: "t", Status: "passed"}}}, tasks.Result{}, "test t", absent},
 	} {
-		d := Compare(&c.old, &c.again).Difference
+		d := compareRows(&c.old, &c.again).Difference
 		if (d == nil) != (c.where == "") || d != nil && (d.Where != c.where || !strings.Contains(d.Replayed, c.replayed)) {
 			t.Errorf("%s: got %+v, want %q with %q", name, d, c.where, c.replayed)
 		}
 	}
-	if c := Compare(&tasks.Result{}, &tasks.Result{}); c.Files != nil {
+	if c := compareRows(&tasks.Result{}, &tasks.Result{}); c.Files != nil {
 		t.Error("rows that tell nothing of files are said to match in them")
 	}
 }
@@ -73,7 +73,7 @@ func TestFilesAreSameOnlyIfAllWereCompared(t *testing.T) {
 		"no hash, another size":  {traced(false, made("/a", "", 1)), traced(false, made("/a", "", 2)), "false"},
 		"deleted":                {traced(false, gone), traced(false, gone), "true"},
 	} {
-		if got := shown(Compare(&c.old, &c.again).Files); got != c.want {
+		if got := shown(compareRows(&c.old, &c.again).Files); got != c.want {
 			t.Errorf("%s: files are the same: %s, want %s", name, got, c.want)
 		}
 	}

@@ -108,7 +108,7 @@ func (p *Replayer) attempt(ctx context.Context, old *tasks.Result, report *Repor
 	}
 	runner.Replay = again
 	return runner.Run(ctx, rollout, func(row tasks.Result) error {
-		report.Comparison, report.Unrecorded = Compare(old, &row), again.Player.Unrecorded()
+		report.Comparison, report.Unrecorded = compareRows(old, &row), again.Player.Unrecorded()
 		switch {
 		case len(report.Unrecorded) > 0 && !p.Network:
 			report.Outcome, report.Reason = Unreplayable, "a request has no recording; --network lets it go out"
