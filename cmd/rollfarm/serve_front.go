@@ -3,11 +3,12 @@
 package main
 
 import (
-	"encoding/json"
 	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"
+
+	"github.com/rollfarm/rollfarm/internal/livewire"
 )
 
 // front takes requests for as long as the server runs, while the services behind it may come and go.
@@ -42,11 +43,9 @@ func (f *front) route(to func(*services) http.Handler) http.Handler {
 		if strings.HasSuffix(r.URL.Path, "/run_code") {
 			status = http.StatusGatewayTimeout // the only one that verl tries again
 		}
-		w.Header().Set("Content-Type", "application/problem+json")
 		w.Header().Set("Retry-After", "1")
-		w.WriteHeader(status)
-		_ = json.NewEncoder(w).Encode(map[string]any{
-			"status": status, "detail": "the server is starting, or waits for something that it needs; its log says what",
+		livewire.WriteFailure(w, &livewire.Failure{
+			Title: http.StatusText(status), Status: status, Detail: "the server is starting, or waits for something that it needs; its log says what",
 		})
 	})
 }

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -11,6 +10,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/dustin/go-humanize"
 
+	"github.com/rollfarm/rollfarm/internal/livewire"
 	"github.com/rollfarm/rollfarm/orchestrator"
 	"github.com/rollfarm/rollfarm/orchestrator/access"
 )
@@ -32,9 +32,7 @@ func unauthorized(reason error) *huma.ErrorModel {
 }
 
 func writeProblem(w http.ResponseWriter, p *huma.ErrorModel) {
-	w.Header().Set("Content-Type", "application/problem+json")
-	w.WriteHeader(p.Status)
-	_ = json.NewEncoder(w).Encode(p)
+	livewire.WriteFailure(w, &livewire.Failure{Type: p.Type, Title: p.Title, Status: p.Status, Detail: p.Detail})
 }
 
 // asProblem decides whose fault a handler's error is.

@@ -5,7 +5,6 @@ package fleet
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"log/slog"
 	"net"
@@ -17,6 +16,7 @@ import (
 	"github.com/rollfarm/rollfarm/internal/blob"
 	"github.com/rollfarm/rollfarm/internal/bus"
 	"github.com/rollfarm/rollfarm/internal/fleetwire"
+	"github.com/rollfarm/rollfarm/internal/livewire"
 )
 
 // Door is the NATS server that tunnels end in.
@@ -107,7 +107,5 @@ func (c *counterpart) InProcessConn() (pipe net.Conn, err error) {
 
 // refuse answers in the form of the rest of the API (RFC 9457).
 func refuse(w http.ResponseWriter, status int, format string, args ...any) {
-	w.Header().Set("Content-Type", "application/problem+json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(map[string]any{"title": http.StatusText(status), "status": status, "detail": fmt.Sprintf(format, args...)})
+	livewire.WriteFailure(w, &livewire.Failure{Title: http.StatusText(status), Status: status, Detail: fmt.Sprintf(format, args...)})
 }
