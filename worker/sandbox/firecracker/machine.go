@@ -208,6 +208,3 @@ func (m *machine) Destroy() error {
 	host.CloseFiles(m.stream, m.dirHandle)
 	return errors.Join(m.group.Remove(), os.RemoveAll(m.top))
 }
-
-// Rest implements remote.Rester. A quiet guest is all that Firecracker needs.
-func (m *machine) Rest(context.Context) {}
