@@ -120,10 +120,10 @@ func (t *template) prepare(env wire.Environment) (wire.Ready, error) {
 		return wire.Ready{}, environmentError{fmt.Errorf("a preloaded module keeps a file open for writing, which all sandboxes would share: %w", err)}
 	}
 	t.config.Environment = a.env
-	t.config.Environment.Programs = nil
+	t.config.Environment.Programs, t.config.Environment.Bytecode = nil, nil
 	ready := a.ready()
 	if ready.Python = t.python != nil; ready.Python {
-		t.config.Python = t.python.path
+		t.config.Python, ready.Bytecode = t.python.path, t.python.bytecode
 		go func() {
 			// Later sandboxes would differ from the earlier ones; the host starts a new template.
 			<-t.python.ended

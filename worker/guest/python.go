@@ -22,6 +22,8 @@ type warmPython struct {
 	path      string
 	// home is HOME as the interpreter started, the one variable that differs by user.
 	home string
+	// bytecode is for wire.Ready.
+	bytecode []byte
 	// pid and ended are set where the interpreter is our child. Otherwise it is
 	// outside the sandbox, and self is the pidfd by which its forks come in.
 	pid   int

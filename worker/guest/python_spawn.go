@@ -63,7 +63,10 @@ func (p *warmPython) spawn(tracer *tracer, env map[string]string, spec wire.Envi
 		printed <- text
 	}()
 	if err == nil {
-		err = sendToPython(socket, map[string]any{"preload": spec.Preload, "programs": spec.Programs, "bare": bare.setting}, bare.fds...)
+		err = sendToPython(socket, map[string]any{"preload": spec.Preload, "programs": spec.Programs, "bytecode": spec.Bytecode, "bare": bare.setting}, bare.fds...)
+	}
+	if err == nil {
+		p.bytecode, err = receiveBytecode(socket)
 	}
 	if err == nil {
 		_, err = io.ReadFull(socket, make([]byte, 1))
@@ -75,6 +78,21 @@ func (p *warmPython) spawn(tracer *tracer, env map[string]string, spec wire.Envi
 	_ = socket.Close()
 	_ = output.SetReadDeadline(time.Now().Add(time.Second))
 	return errors.New(cmp.Or(strings.TrimSpace(string(<-printed)), err.Error()))
+}
+
+// receiveBytecode reads a length and as many bytes. It drops what would not fit in a Ready.
+func receiveBytecode(from io.Reader) ([]byte, error) {
+	var size uint32
+	if err := binary.Read(from, binary.LittleEndian, &size); err != nil {
+		return nil, err
+	}
+	if size > wire.MaxBytecode {
+		_, err := io.CopyN(io.Discard, from, int64(size))
+		return nil, err
+	}
+	bytecode := make([]byte, size)
+	_, err := io.ReadFull(from, bytecode)
+	return bytecode, err
 }
 
 // socketPair returns our end, ready for the poller, and a child's.

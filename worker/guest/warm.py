@@ -15,10 +15,12 @@ del sys.path[: len(_SCRIPT_PATH)]
 
 import _signal  # type: ignore[import-not-found]
 import atexit
+import binascii
 import ctypes
 import gc
 import importlib
 import json
+import marshal
 import os
 import random
 import runpy
@@ -61,11 +63,28 @@ def receive(sender: socket.socket) -> Tuple[Request, List[int]]:
     return json.loads(body.decode()), fds
 
 
-def load(request: Request) -> None:
-    for name, source in (request["programs"] or {}).items():
+def load_programs(request: Request) -> bytes:
+    """Returns their bytecode if the request asks for it. Compiling takes a third of our start."""
+    given = request.pop("bytecode")
+    known = marshal.loads(binascii.a2b_base64(given)) if given else {}
+
+    def compile_once(source: str, name: str, mode: str) -> Any:
+        if name not in known:
+            known[name] = compile(source, name, mode)
+        return known[name]
+
+    for name, source in (request.pop("programs") or {}).items():
         module = types.ModuleType("rollfarm_" + name)
         sys.modules[module.__name__] = programs[name] = module
+        module.__dict__["compile"] = compile_once  # for the modules that it bundles
         exec(compile(source, "<" + name + ">", "exec"), module.__dict__)
+        del module.__dict__["compile"]
+    if request["bare"]:
+        request["bare"]["code"] = compile_once(request["bare"].pop("source"), "<bare>", "exec")
+    return marshal.dumps(known) if given == "" else b""
+
+
+def preload(request: Request) -> None:
     sys.path[:0] = _SCRIPT_PATH
     for name in request["preload"] or []:
         importlib.import_module(name)
@@ -257,7 +276,7 @@ def start_bare(setting: Dict[str, Any], fork: Callable[[], int], door: socket.so
         try:
             door.close()
             names: Dict[str, Any] = {}
-            exec(compile(setting["source"], "<bare>", "exec"), names)
+            exec(setting["code"], names)
             status = names["main"](sys.modules["__main__"], setting, fork, fds)
         finally:
             os._exit(status)
@@ -272,7 +291,10 @@ def main() -> None:
     setting, fds = receive(door)
     for fd in fds:
         os.set_inheritable(fd, False)
-    load(setting)
+    bytecode = load_programs(setting)
+    door.sendall(len(bytecode).to_bytes(4, "little") + bytecode)
+    del bytecode
+    preload(setting)
     check(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0))  # a command must not reach into later ones
     fork = os.fork if setting["preload"] else quick_fork  # only others' modules need the hooks
     bare = start_bare(setting["bare"], fork, door, fds) if setting["bare"] else 0

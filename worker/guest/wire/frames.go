@@ -37,6 +37,8 @@ const (
 	// largest arguments and environment that a kernel takes.
 	HostLimit  = 256 << 10
 	GuestLimit = 32 << 20
+	// MaxBytecode bounds Ready.Bytecode, which comes on top of HostLimit.
+	MaxBytecode = 1 << 20
 )
 
 // Conn frames a stream. Any goroutine may send; one may receive.

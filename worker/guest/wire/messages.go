@@ -40,6 +40,8 @@ type Environment struct {
 	Memory    int64             `json:"memory"`
 	Disk      int64             `json:"disk"`
 	Processes int64             `json:"processes"`
+	// Bytecode is from an earlier Ready. Empty but not nil, it asks for one.
+	Bytecode []byte `json:"bytecode,omitzero"`
 }
 
 // Identity is what sets a fork apart from its siblings.
@@ -58,6 +60,8 @@ type Ready struct {
 	Workdir string `json:"workdir,omitempty"` // with links resolved
 	UID     int    `json:"uid,omitempty"`
 	GID     int    `json:"gid,omitempty"`
+	// Bytecode spares the same Python the compiling of the same programs.
+	Bytecode []byte `json:"bytecode,omitempty"`
 }
 
 // Request opens a stream. One field is set, besides View.

@@ -7,11 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rollfarm/rollfarm/internal/cache"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
@@ -42,9 +42,9 @@ func New(h *host.Host) *Runtime { return &Runtime{host: h} }
 func (r *Runtime) Probe(ctx context.Context) sandbox.Health {
 	r.probed.Do(func() {
 		r.health = sandbox.Health{Runtime: name, Isolation: tasks.IsolationNamespace}
-		if _, err := r.host.Guest(); err != nil {
+		if guest, err := r.host.Guest(); err != nil {
 			r.health.Problem, r.health.Fix = err.Error(), "make build"
-		} else if err := r.try(ctx); err != nil {
+		} else if err := r.try(ctx, guest.Digest); err != nil {
 			r.health.Problem, r.health.Fix = "a trial sandbox failed: "+err.Error(), fix()
 		} else {
 			r.health.Notes = r.notes()
@@ -53,7 +53,7 @@ func (r *Runtime) Probe(ctx context.Context) sandbox.Health {
 	return r.health
 }
 
-func (r *Runtime) try(ctx context.Context) (err error) {
+func (r *Runtime) try(ctx context.Context, guestDigest string) (err error) {
 	r.ids, r.noDisks = host.SandboxIDs(), checkDisks()
 	if r.templates, err = r.host.Cgroups().NewGroup(host.GroupLimits{}); err != nil {
 		return err
@@ -62,7 +62,9 @@ func (r *Runtime) try(ctx context.Context) (err error) {
 	if err := r.delegate(r.host.Cgroups().Unified, "cgroup.procs"); err != nil {
 		return err
 	}
-	return trial.Fork(ctx, r.snapshot, sandbox.ForkOptions{Light: true})
+	return trial.Once(ctx, r.host.Cache, cache.Digest(name, guestDigest, r.ids, r.noDisks == nil, standing()), func(string) error {
+		return trial.Fork(ctx, r.snapshot, sandbox.ForkOptions{Light: true})
+	})
 }
 
 // delegate gives a cgroup's folder or file to the sandboxes' root.
@@ -71,19 +73,6 @@ func (r *Runtime) delegate(cgroup, file string) error {
 		return nil
 	}
 	return os.Chown(cgroup+"/"+file, r.ids.UIDs[0].HostID, -1)
-}
-
-func fix() string {
-	for _, setting := range []struct{ name, bad, good string }{
-		{"kernel.apparmor_restrict_unprivileged_userns", "1", "0"},
-		{"kernel.unprivileged_userns_clone", "0", "1"},
-		{"user.max_user_namespaces", "0", "65536"},
-	} {
-		if value, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(setting.name, ".", "/")); strings.TrimSpace(string(value)) == setting.bad {
-			return "sudo sysctl " + setting.name + "=" + setting.good
-		}
-	}
-	return "use Linux 5.14 or later; in a container, run it with --privileged and put ROLLFARM_HOME on a volume"
 }
 
 func (r *Runtime) notes() []string {

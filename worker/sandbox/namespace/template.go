@@ -17,7 +17,6 @@ import (
 	"github.com/rollfarm/rollfarm/worker/guest/wire"
 	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
-	"github.com/rollfarm/rollfarm/worker/sandbox/internal/remote"
 )
 
 type snapshot struct {
@@ -99,7 +98,7 @@ func startTemplate(ctx context.Context, s *snapshot) (*template, error) {
 	if err != nil {
 		return nil, errors.Join(err, forks.Close(), door.Close())
 	}
-	if t.info, err = remote.Prepare(ctx, stream, s.spec); err != nil {
+	if t.info, err = s.prepare(ctx, stream); err != nil {
 		t.stop()
 		return nil, err
 	}

@@ -6,6 +6,7 @@ package remote
 import (
 	"context"
 	"crypto/rand"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -26,14 +27,14 @@ const (
 
 // Greet sends one Hello and waits for its answer. It closes stream if that takes too long.
 func Greet(ctx context.Context, stream io.ReadWriteCloser, hello wire.Hello) (wire.Ready, error) {
-	timeout := prepareTimeout
+	timeout, limit := prepareTimeout, uint32(wire.HostLimit+base64.StdEncoding.EncodedLen(wire.MaxBytecode))
 	if hello.Start != nil {
-		timeout = startTimeout
+		timeout, limit = startTimeout, wire.HostLimit
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
-	conn := wire.NewConn(stream, wire.HostLimit)
+	conn := wire.NewConn(stream, limit)
 	var ready wire.Ready
 	err := conn.SendMessage(hello)
 	if err == nil {
@@ -54,11 +55,17 @@ func Greet(ctx context.Context, stream io.ReadWriteCloser, hello wire.Hello) (wi
 
 // Prepare has a fresh guest warm itself for spec, and says what it found.
 func Prepare(ctx context.Context, stream io.ReadWriteCloser, spec sandbox.Spec) (sandbox.Info, error) {
+	info, _, err := PrepareWithBytecode(ctx, stream, spec, nil)
+	return info, err
+}
+
+// PrepareWithBytecode is Prepare with the Bytecode of wire.Environment and wire.Ready.
+func PrepareWithBytecode(ctx context.Context, stream io.ReadWriteCloser, spec sandbox.Spec, bytecode []byte) (sandbox.Info, []byte, error) {
 	ready, err := Greet(ctx, stream, wire.Hello{Prepare: &wire.Environment{
-		Workdir: spec.Workdir, User: spec.User, Env: spec.Env, Preload: spec.Preload, Programs: spec.Programs,
+		Workdir: spec.Workdir, User: spec.User, Env: spec.Env, Preload: spec.Preload, Programs: spec.Programs, Bytecode: bytecode,
 		CPUs: spec.Limits.CPUs, Memory: spec.Limits.Memory, Disk: spec.Limits.Disk, Processes: spec.Limits.Processes,
 	}})
-	return sandbox.Info{CPUScale: 1, Python: ready.Python, Workdir: ready.Workdir, UID: ready.UID, GID: ready.GID}, err
+	return sandbox.Info{CPUScale: 1, Python: ready.Python, Workdir: ready.Workdir, UID: ready.UID, GID: ready.GID}, ready.Bytecode, err
 }
 
 // Digest names the snapshot of spec on a runtime; machine is all else that it depends on.
