@@ -86,6 +86,8 @@ func TestFunctionOutcomesAndPartialCredit(t *testing.T) {
 	}{
 		{"all or nothing", asserts, "return 0", false, "0 failed", "passed passed failed skipped"},
 		{"all or nothing, a crash", asserts, "os._exit(0)", false, "0 failed", "passed passed failed skipped"},
+		{"all or nothing, a crash in check", check, "os._exit(0)", false, "0 failed", "failed"},
+		{"all or nothing, check of code that does not load", check, "?", false, "0 failed", "failed"},
 		{"all", asserts, "pass", false, "1 passed", "passed passed passed passed"},
 		{"right", check, "pass", true, "1 passed", "passed passed passed passed"},
 		{"wrong", asserts, "return 0", true, "0.75 failed", "passed passed failed passed"},

@@ -25,6 +25,7 @@ class Grading:
         self.tally: Optional[tally.Tally] = None  # for partial credit
         self.source = ""  # set while its asserts' outcomes go by where the top level stopped
         self.stopped_at: Optional[int] = None
+        self.running = ""  # the case that fails if the completion ends the grading
         self.proxy = Proxy(self.finish, self.transcript)
         self.report = -1
         self.names = suite.Scope()
@@ -34,6 +35,8 @@ class Grading:
         output = self.transcript.text
         if output and not output.endswith("\n"):
             output += "\n"
+        if self.running and verdict == "failed" and not self.tally:
+            self.record(self.running, "failed", reason)
         if self.source:
             self.tests[:0] = tally.plain_asserts(self.source, self.stopped_at or tally.running_line())
         report = {"verdict": verdict, "reason": reason[:4000], "output": output, "tests": self.tests[:_MAX_TESTS]}
@@ -112,6 +115,7 @@ class Grading:
             self.tally.plan([name for name, _ in found.cases()])
         failure = ""
         for name, case in found.cases():
+            self.running = name
             try:
                 case()
                 self.record(name, "passed")
@@ -123,6 +127,7 @@ class Grading:
                     raise scope.GraderFault(f"{name} fails before it uses the completion: {message}") from None
                 self.record(name, "failed", message)
                 failure = failure or message
+        self.running = ""
         return failure
 
 
