@@ -50,7 +50,7 @@ func TestBytecodeServesOnlyTheProgramsAndPythonThatMadeIt(t *testing.T) {
 	// Only a changed copy can show that the copy is what runs.
 	word, changed, other := host.NewID(), host.NewID(), host.NewID()
 	says(word, nil)
-	copies, _ := filepath.Glob(filepath.Join(h.Cache.Dir, "bytecode-*", "bytecode"))
+	copies, _ := filepath.Glob(filepath.Join(h.Cache.Dir, "bytecode-*", "*"))
 	for _, path := range copies {
 		if code, _ := os.ReadFile(path); bytes.Contains(code, []byte(word)) {
 			if err := os.WriteFile(path, bytes.ReplaceAll(code, []byte(word), []byte(changed)), 0o600); err != nil {

@@ -1,6 +1,8 @@
 package namespace
 
 import (
+	"context"
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -11,21 +13,37 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rollfarm/rollfarm/internal/cache"
 	"github.com/rollfarm/rollfarm/internal/process"
 	"github.com/rollfarm/rollfarm/worker/guest/wire"
+	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/sandbox/internal/kerneltrace"
 )
 
-// openTracer serves every Runtime, for as long as this program runs.
-var openTracer = sync.OnceValues(kerneltrace.Open)
+// shared serves every Runtime, for as long as this program runs.
+var shared struct {
+	opened sync.Once
+	tracer *kerneltrace.Tracer
+}
+
+// openTracer keeps the offsets until the host restarts, since reading the kernel's types is most of its time.
+func openTracer(kept *cache.Cache) *kerneltrace.Tracer {
+	key, known := "offsets-"+cache.Digest(sysctl("kernel.random.boot_id"), host.Class()), kerneltrace.Offsets{}
+	_ = json.Unmarshal(kept.Recall(key), &known)
+	tracer, err := kerneltrace.Open(known)
+	if note, _ := json.Marshal(known); err == nil {
+		kept.Remember(context.Background(), key, note)
+	}
+	return tracer
+}
 
 // kernelTracer returns nil where guests must trace with ptrace.
 func (r *Runtime) kernelTracer() *kerneltrace.Tracer {
 	if r.host.Cgroups().Unified == "" {
 		return nil
 	}
-	tracer, _ := openTracer()
-	return tracer
+	shared.opened.Do(func() { shared.tracer = openTracer(r.host.Cache) })
+	return shared.tracer
 }
 
 // traced is what the kernel's tracer knows of one sandbox.

@@ -7,14 +7,28 @@ import (
 	"github.com/cilium/ebpf/btf"
 )
 
-// layout finds where this kernel keeps the fields that the programs read. It remembers its first failure.
+// Offsets say where the running kernel keeps the fields that the programs read.
+type Offsets map[string]int32
+
+// layout finds the offsets that are not known yet. It remembers a failure.
 type layout struct {
+	known  Offsets
 	kernel *btf.Spec
 	err    error
 }
 
 // offset takes a struct's name and the way to a field that lies within it, as in "file.f_path.dentry".
 func (l *layout) offset(path string) int32 {
+	if offset, ok := l.known[path]; ok || l.err != nil {
+		return offset
+	}
+	if l.kernel == nil {
+		var err error
+		if l.kernel, err = btf.LoadKernelSpec(); err != nil {
+			l.err = fmt.Errorf("it takes a kernel with CONFIG_DEBUG_INFO_BTF: %w", err)
+			return 0
+		}
+	}
 	names := strings.Split(path, ".")
 	var outer *btf.Struct
 	if err := l.kernel.TypeByName(names[0], &outer); err != nil {
@@ -30,7 +44,8 @@ func (l *layout) offset(path string) int32 {
 		}
 		within, total = member.Type, total+member.Offset
 	}
-	return int32(total.Bytes())
+	l.known[path] = int32(total.Bytes())
+	return l.known[path]
 }
 
 // findMember also looks into the structs and unions that have no name.

@@ -15,7 +15,6 @@ import (
 	"unsafe"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/link"
 	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sys/unix"
@@ -43,20 +42,20 @@ type Tracer struct {
 	closed   bool
 }
 
-// Open loads the tracer. Its error says why this host cannot.
-func Open() (*Tracer, error) {
+// Open loads the tracer, and adds to known what it had to look up. Its error says why this host cannot.
+func Open(known Offsets) (*Tracer, error) {
 	t := &Tracer{commands: map[uint64]*Command{}}
-	if err := t.load(); err != nil {
+	if err := t.load(known); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot trace with eBPF: %w", err), t.Close())
 	}
 	return t, nil
 }
 
-func (t *Tracer) load() (err error) {
+func (t *Tracer) load(known Offsets) (err error) {
 	if offsets, _ := os.ReadFile("/proc/self/timens_offsets"); strings.ContainsAny(string(offsets), "123456789") {
 		return errors.New("a time namespace sets our clock apart from the kernel's")
 	}
-	var a assembler
+	a := assembler{layout: layout{known: known}}
 	for table, spec := range map[**ebpf.Map]*ebpf.MapSpec{
 		&a.accounts: {Name: "rollfarm_groups", Type: ebpf.Hash, KeySize: 8, ValueSize: uint32(unsafe.Sizeof(account{})), MaxEntries: maxFollowed},
 		&a.scratch:  {Name: "rollfarm_exec", Type: ebpf.PerCPUArray, KeySize: 4, ValueSize: scratchSize, MaxEntries: 1},
@@ -68,9 +67,6 @@ func (t *Tracer) load() (err error) {
 			return fmt.Errorf("it takes Linux 5.8 or later: %w", err)
 		}
 		t.held = append(t.held, *table)
-	}
-	if a.kernel, err = btf.LoadKernelSpec(); err != nil {
-		return fmt.Errorf("it takes a kernel with CONFIG_DEBUG_INFO_BTF: %w", err)
 	}
 	programs := map[string]code{"fork": a.fork(), "exec": a.exec(), "exit": a.exit()}
 	if a.err != nil {

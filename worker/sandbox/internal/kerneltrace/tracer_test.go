@@ -37,7 +37,15 @@ func open(t testing.TB) *Tracer {
 	if _, err := os.Stat("/sys/kernel/btf/vmlinux"); err != nil || os.Geteuid() != 0 {
 		t.Skip("eBPF takes root and a kernel with BTF")
 	}
-	tracer, err := Open()
+	// The second runs on what the first looked up, as a later worker's does.
+	known := Offsets{}
+	tracer, err := Open(known)
+	must(t, err)
+	must(t, tracer.Close())
+	if len(known) == 0 {
+		t.Fatal("no offset was noted")
+	}
+	tracer, err = Open(known)
 	must(t, err)
 	t.Cleanup(func() { must(t, tracer.Close()) })
 	return tracer
@@ -228,7 +236,7 @@ func TestAKilledWorkerLeavesNoProgram(t *testing.T) {
 
 func BenchmarkOpen(b *testing.B) {
 	for open(b); b.Loop(); {
-		tracer, err := Open()
+		tracer, err := Open(Offsets{})
 		must(b, errors.Join(err, tracer.Close()))
 	}
 }
