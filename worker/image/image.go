@@ -135,16 +135,11 @@ type Network func(ctx context.Context, box sandbox.Sandbox) (env map[string]stri
 
 // Open returns the image that source names, building it on first use.
 func (s *Store) Open(ctx context.Context, source tasks.Image) (*Image, error) {
-	return s.Prepare(ctx, tasks.Environment{Image: source}, nil)
+	return s.PrepareFor(ctx, Job{}, tasks.Environment{Image: source}, nil)
 }
 
-// Prepare returns the root of an environment: its image, what its setup leaves
+// PrepareFor returns the root of a job's environment: its image, what its setup leaves
 // and its harness. Commands run on the store's Runtime, or else on fallback.
-func (s *Store) Prepare(ctx context.Context, env tasks.Environment, fallback sandbox.Runtime) (*Image, error) {
-	return s.PrepareFor(ctx, Job{}, env, fallback)
-}
-
-// PrepareFor is Prepare on a host that serves many jobs.
 func (s *Store) PrepareFor(ctx context.Context, job Job, env tasks.Environment, fallback sandbox.Runtime) (*Image, error) {
 	b := &build{Store: s, ctx: ctx, job: job, runtime: s.Runtime, limits: buildLimits(env.Limits)}
 	if b.runtime == nil {
@@ -164,7 +159,7 @@ func (s *Store) PrepareFor(ctx context.Context, job Job, env tasks.Environment, 
 	return &Image{Config: root.config, Origins: b.origins, stack: root.stack, held: b.held}, nil
 }
 
-// build is one call of Prepare. It holds all that it has opened.
+// build is one call of PrepareFor. It holds all that it has opened.
 type build struct {
 	*Store
 	ctx     context.Context

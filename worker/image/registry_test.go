@@ -72,7 +72,7 @@ type built struct {
 
 func (b *bench) build(env tasks.Environment) built {
 	b.Helper()
-	root, err := b.store.Prepare(b.Context(), env, nil)
+	root, err := b.store.PrepareFor(b.Context(), image.Job{}, env, nil)
 	must(b, err)
 	var flat bytes.Buffer
 	must(b, errors.Join(root.WriteTar(b.Context(), &flat), root.Close()))
@@ -91,7 +91,7 @@ func (b *bench) expect(source tasks.Image, want string) built {
 
 func (b *bench) refused(env tasks.Environment, want ...string) {
 	b.Helper()
-	_, err := b.store.Prepare(b.Context(), env, nil)
+	_, err := b.store.PrepareFor(b.Context(), image.Job{}, env, nil)
 	failure, ok := errors.AsType[*sandbox.BuildError](err)
 	for _, words := range want {
 		if !ok || !strings.Contains(failure.Reason, words) {
