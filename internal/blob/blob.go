@@ -35,6 +35,19 @@ func Digest(data []byte) string {
 	return prefix + hex.EncodeToString(sum[:])
 }
 
+// Valid reports whether digest is spelled as Digest spells one.
+func Valid(digest string) bool {
+	name, ok := strings.CutPrefix(digest, prefix)
+	return ok && len(name) == 2*sha256.Size && strings.Trim(name, "0123456789abcdef") == ""
+}
+
+func fileName(digest string) (string, error) {
+	if !Valid(digest) {
+		return "", fmt.Errorf("%.80q is not a digest", digest)
+	}
+	return digest[len(prefix):], nil
+}
+
 // Put implements Sink. The content is on disk when it returns.
 func (d Dir) Put(_ context.Context, r io.Reader) (string, int64, error) {
 	f, digest, size, err := d.spool(r)
@@ -67,9 +80,9 @@ func (d Dir) spool(r io.Reader) (f *os.File, digest string, size int64, err erro
 
 // Open implements Source.
 func (d Dir) Open(_ context.Context, digest string) (*os.File, error) {
-	name, ok := strings.CutPrefix(digest, prefix)
-	if raw, err := hex.DecodeString(name); !ok || err != nil || len(raw) != sha256.Size {
-		return nil, fmt.Errorf("%q is not a digest", digest)
+	name, err := fileName(digest)
+	if err != nil {
+		return nil, err
 	}
 	return os.Open(filepath.Join(string(d), name))
 }

@@ -3,14 +3,12 @@ package blob
 import (
 	"bufio"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/rollfarm/rollfarm/internal/atomicfile"
 	"github.com/rollfarm/rollfarm/internal/store"
@@ -28,20 +26,7 @@ type Shelf struct {
 // Each folder must be for the shelf alone: s is closed to other users, and cacheDir is trimmed.
 func NewShelf(s store.Store, cacheDir Dir) *Shelf {
 	local, _ := s.(store.Dir)
-	return &Shelf{store: s, local: Dir(local), cache: newCache(cacheDir)}
-}
-
-// Valid reports whether digest is spelled as Digest spells one.
-func Valid(digest string) bool {
-	name, ok := strings.CutPrefix(digest, prefix)
-	return ok && len(name) == 2*sha256.Size && strings.Trim(name, "0123456789abcdef") == ""
-}
-
-func fileName(digest string) (string, error) {
-	if !Valid(digest) {
-		return "", fmt.Errorf("%.80q is not a digest", digest)
-	}
-	return digest[len(prefix):], nil
+	return &Shelf{store: s, local: Dir(local), cache: &cache{dir: cacheDir, limit: maxCacheBytes}}
 }
 
 // Put implements Sink. The content is durable in the store when it returns.
@@ -128,7 +113,8 @@ func (s *Shelf) Open(ctx context.Context, digest string) (*os.File, error) {
 	if s.local != "" {
 		return s.local.Open(ctx, digest)
 	}
-	return s.cache.open(ctx, digest, func() (*os.File, error) { return s.fetch(ctx, name) })
+	f, _, err := s.cache.fetches.Open(ctx, s.cache.dir, digest, func() (*os.File, error) { return s.fetch(ctx, name) })
+	return f, err
 }
 
 func (s *Shelf) fetch(ctx context.Context, name string) (*os.File, error) {

@@ -1,8 +1,6 @@
 package blob
 
 import (
-	"context"
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -27,49 +25,10 @@ type cache struct {
 	dir   Dir
 	limit int64
 
-	mu       sync.Mutex
-	fetching map[string]chan struct{}
+	fetches Fetches
 
 	trimming sync.Mutex
 	room     int64 // what may be added before the folder is counted again
-}
-
-func newCache(dir Dir) *cache {
-	return &cache{dir: dir, limit: maxCacheBytes, fetching: map[string]chan struct{}{}}
-}
-
-// open lets one caller fetch a missing blob while the others wait.
-func (c *cache) open(ctx context.Context, digest string, fetch func() (*os.File, error)) (*os.File, error) {
-	for {
-		c.mu.Lock()
-		done, taken := c.fetching[digest]
-		if !taken {
-			done = make(chan struct{})
-			c.fetching[digest] = done
-		}
-		c.mu.Unlock()
-		if !taken {
-			defer func() {
-				c.mu.Lock()
-				defer c.mu.Unlock()
-				delete(c.fetching, digest)
-				close(done)
-			}()
-			break
-		}
-		select {
-		case <-done:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-	f, err := c.dir.Open(ctx, digest)
-	if errors.Is(err, fs.ErrNotExist) {
-		return fetch()
-	} else if err == nil {
-		_ = os.Chtimes(f.Name(), time.Time{}, time.Now()) // only the order of trimming rests on it
-	}
-	return f, err
 }
 
 // keep gives a spooled file its name, once there is room for it.

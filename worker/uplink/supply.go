@@ -39,9 +39,9 @@ type Supply struct {
 	budget   int64
 	log      *slog.Logger
 	patience time.Duration
+	fetches  blob.Fetches
 
-	mu       sync.Mutex
-	fetching map[string]chan struct{}
+	mu sync.Mutex
 	// room is what may be fetched before the next trim.
 	room int64
 }
@@ -51,7 +51,7 @@ type Supply struct {
 func NewSupply(c *client.Client, dir blob.Dir, budget int64, log *slog.Logger) *Supply {
 	return &Supply{
 		client: c, dir: dir, budget: budget, log: cmp.Or(log, slog.New(slog.DiscardHandler)),
-		patience: 10 * time.Second, fetching: map[string]chan struct{}{},
+		patience: 10 * time.Second,
 	}
 }
 
@@ -83,40 +83,30 @@ func (s *Supply) Prefetch(ctx context.Context, digests []string) error {
 }
 
 func (s *Supply) open(ctx context.Context, digest string) (f *os.File, hit bool, err error) {
-	for hit = true; ; hit = false {
-		if f, err = s.dir.Open(ctx, digest); err == nil {
-			now := time.Now()
-			_ = os.Chtimes(f.Name(), now, now) // Trim goes by this
+	var fetched int64
+	f, hit, err = s.fetches.Open(ctx, s.dir, digest, func() (_ *os.File, err error) {
+		if fetched, err = s.fetch(ctx, digest); err != nil {
+			return nil, err
 		}
-		if !errors.Is(err, fs.ErrNotExist) {
-			return f, hit, err
-		}
-		if err := s.fetchOrWait(ctx, digest); err != nil {
-			return nil, false, err
-		}
-	}
+		return s.dir.Open(ctx, digest)
+	})
+	s.charge(fetched)
+	return f, hit, err
 }
 
-// fetchOrWait does not pass on another caller's failure, which may be only its context's end.
-func (s *Supply) fetchOrWait(ctx context.Context, digest string) error {
+func (s *Supply) fetch(ctx context.Context, digest string) (size int64, err error) {
+	ctx, cancel := context.WithCancel(ctx) // or a download that the disk refused would wait out an outage
+	defer cancel()
+	from, to := io.Pipe()
+	defer func() { _ = from.Close() }()
+	go func() { to.CloseWithError(s.Download(ctx, digest, to)) }()
+	_, size, err = s.dir.Put(ctx, from)
+	return size, err
+}
+
+// charge trims the folder each time that an eighth of the budget has been fetched.
+func (s *Supply) charge(size int64) {
 	s.mu.Lock()
-	done, begun := s.fetching[digest]
-	if !begun {
-		done = make(chan struct{})
-		s.fetching[digest] = done
-	}
-	s.mu.Unlock()
-	if begun {
-		select {
-		case <-done:
-		case <-ctx.Done():
-		}
-		return ctx.Err()
-	}
-	size, err := s.fetch(ctx, digest)
-	s.mu.Lock()
-	delete(s.fetching, digest)
-	close(done)
 	s.room -= size
 	due := s.room < 0
 	if due {
@@ -128,18 +118,6 @@ func (s *Supply) fetchOrWait(ctx context.Context, digest string) error {
 			s.log.Warn("could not trim the fetched files", "error", err)
 		}
 	}
-	return err
-}
-
-func (s *Supply) fetch(ctx context.Context, digest string) (size int64, err error) {
-	if f, err := s.dir.Open(ctx, digest); err == nil { // a download ended just now
-		return 0, f.Close()
-	}
-	from, to := io.Pipe()
-	defer func() { _ = from.Close() }()
-	go func() { to.CloseWithError(s.Download(ctx, digest, to)) }()
-	_, size, err = s.dir.Put(ctx, from)
-	return size, err
 }
 
 // Trim removes fetched blobs, least recently used first, until the rest fit in budget. It spares those used within spare.
