@@ -28,7 +28,11 @@ const (
 // ErrDiff means that a diff is malformed, empty or does not apply.
 var ErrDiff = errors.New("the diff does not apply")
 
-var diffStart = regexp.MustCompile(`\A\s*(diff --git |diff -\w+ .*\n--- |--- .*\n\+\+\+ |Index: .*\n===|From [0-9a-f]{40} )`)
+var (
+	diffStart = regexp.MustCompile(`\A\s*(diff --git |diff -.*\n--- |--- .*\n\+\+\+ |Index: .*\n===|From [0-9a-f]{40} )`)
+	// fileHeader splits the old name and the new one at their first slash.
+	fileHeader = regexp.MustCompile(`(?m)^--- ([^/\t\n]+)/([^\t\n]+).*\n\+\+\+ ([^/\t\n]+)/([^\t\n]+)`)
+)
 
 // IsDiff reports whether text is a unified diff, rather than a script that holds one.
 func IsDiff(text string) bool { return diffStart.MatchString(text) }
@@ -39,13 +43,15 @@ func (s Site) Patch(ctx context.Context, source Source, diff string) (written []
 	if !strings.HasSuffix(diff, "\n") {
 		diff += "\n"
 	}
+	// Trimming a diff takes its last lines of context if they are blank. patch(1) forgives three.
+	diff += "\n\n\n"
 	files, _, err := gitdiff.Parse(strings.NewReader(diff))
 	if err != nil {
 		return nil, nil, fmt.Errorf("%w: %v", ErrDiff, err)
 	} else if len(files) == 0 {
 		return nil, nil, fmt.Errorf("%w: it changes no file", ErrDiff)
 	}
-	p := patcher{site: s, source: source, diff: "\n" + diff, results: map[string]*tasks.File{}, room: maxPatched, effort: maxComparisons}
+	p := patcher{site: s, source: source, diff: "\n" + diff, trees: treesOf(diff), results: map[string]*tasks.File{}, room: maxPatched, effort: maxComparisons}
 	for _, f := range files {
 		if err := p.apply(ctx, f); err != nil {
 			return nil, nil, err
@@ -61,10 +67,25 @@ func (s Site) Patch(ctx context.Context, source Source, diff string) (written []
 	return written, removed, nil
 }
 
+// treesOf returns the names of the folders that were compared, as in `diff -ru old new`.
+func treesOf(diff string) map[string]bool {
+	if strings.Contains("\n"+diff, "\ndiff --git ") {
+		return nil
+	}
+	trees := map[string]bool{}
+	for _, m := range fileHeader.FindAllStringSubmatch(diff, -1) {
+		if m[1] != m[3] && m[2] == m[4] {
+			trees[m[1]], trees[m[3]] = true, true
+		}
+	}
+	return trees
+}
+
 type patcher struct {
 	site         Site
 	source       Source
 	diff         string
+	trees        map[string]bool
 	results      map[string]*tasks.File // nil for a file that is removed
 	room, effort int
 }
@@ -79,7 +100,7 @@ func (p *patcher) apply(ctx context.Context, f *gitdiff.File) error {
 	}
 	file := tasks.File{Mode: 0o644}
 	if !f.IsNew {
-		old, err := p.read(ctx, from)
+		old, err := p.read(ctx, from, f.IsCopy)
 		if errors.Is(err, process.ErrTooLarge) || errors.Is(err, process.ErrRefused) {
 			return refuse(err)
 		} else if err != nil {
@@ -119,11 +140,11 @@ func (p *patcher) apply(ctx context.Context, f *gitdiff.File) error {
 
 // locate returns a name's absolute path, or "" for one that is not safely within the workdir.
 func (p *patcher) locate(name string) string {
-	// The library takes a/ and b/ off under git's headers only.
-	if strings.HasPrefix(name, "a/") || strings.HasPrefix(name, "b/") {
-		if !strings.Contains(p.diff, "\ndiff --git a/"+name) && !strings.Contains(p.diff, " b/"+name+"\n") {
-			name = name[2:]
-		}
+	// The library takes the first folder off under git's headers only.
+	if tree, rest, ok := strings.Cut(name, "/"); ok && p.trees[tree] {
+		name = rest
+	} else if ok && (tree == "a" || tree == "b") && !strings.Contains(p.diff, "\ndiff --git a/"+name) && !strings.Contains(p.diff, " b/"+name+"\n") {
+		name = rest
 	}
 	abs, ok := clean(strings.TrimPrefix(p.site.Abs("."), "/") + "/" + name)
 	if !ok || path.IsAbs(name) || abs == p.site.Abs(".") || strings.HasPrefix(path.Base(abs), whiteoutPrefix) || strings.Contains(name, "\x00") {
@@ -132,20 +153,24 @@ func (p *patcher) locate(name string) string {
 	return abs
 }
 
-func (p *patcher) read(ctx context.Context, name string) (*tasks.File, error) {
-	if f, ok := p.results[name]; ok {
-		return f, nil
+// read returns a file as the diff has left it so far. Git's copies start from the original instead.
+func (p *patcher) read(ctx context.Context, name string, original bool) (*tasks.File, error) {
+	latest, changed := p.results[name]
+	if changed && !original {
+		return latest, nil
 	}
 	f, err := ReadFile(ctx, p.source, name, maxPatched)
-	if f != nil && f.Dir {
-		f = nil
+	if f == nil || f.Dir {
+		f = latest
 	}
 	return f, err
 }
 
 func (p *patcher) edit(old string, f *gitdiff.File) (string, error) {
 	if f.IsBinary {
-		if f.BinaryFragment == nil {
+		if f.IsDelete {
+			return "", nil
+		} else if f.BinaryFragment == nil {
 			return "", errors.New("the diff lacks its binary content")
 		}
 		var patched bytes.Buffer
@@ -154,7 +179,7 @@ func (p *patcher) edit(old string, f *gitdiff.File) (string, error) {
 	}
 	// The library wants exact line numbers, which git and patch(1) do not.
 	lines := slices.Collect(strings.Lines(old))
-	var patched strings.Builder
+	var patched []string
 	done, shift := 0, 0
 	for i, hunk := range f.TextFragments {
 		var before, after []string
@@ -177,10 +202,21 @@ func (p *patcher) edit(old string, f *gitdiff.File) (string, error) {
 		if at < 0 {
 			return "", fmt.Errorf("hunk %d matches no lines", i+1)
 		}
-		patched.WriteString(strings.Join(lines[done:at], "") + strings.Join(after[head:len(after)-tail], ""))
+		patched = append(append(patched, lines[done:at]...), after[head:len(after)-tail]...)
 		done, shift = at+len(before)-head-tail, at-head-stated
 	}
-	return patched.String() + strings.Join(lines[done:], ""), nil
+	return joinLines(append(patched, lines[done:]...)), nil
+}
+
+// joinLines ends a line that was a file's last and no longer is, so that it does not run into the next.
+func joinLines(lines []string) string {
+	var text strings.Builder
+	for i, line := range lines {
+		if text.WriteString(line); i < len(lines)-1 && !strings.HasSuffix(line, "\n") {
+			text.WriteByte('\n')
+		}
+	}
+	return text.String()
 }
 
 // find returns where wanted is in lines, from first on and nearest to near, or -1.

@@ -24,7 +24,7 @@ func (s texts) Get(ctx context.Context, paths []string, _ int64, w io.Writer) er
 const editsF = "diff --git a/f b/f\n--- a/f\n+++ b/f\n"
 
 var (
-	patchable = texts{"/w/f": "1\n2\n3\n4\n5\n", "/w/a/f": "x"}
+	patchable = texts{"/w/f": "1\n2\n3\n4\n5\n", "/w/a/f": "x", "/w/blank": "1\n\n\n2\n"}
 	diffs     = map[string]string{
 		editsF + "@@ -2,3 +2,3 @@\n 2\n-3\n+c\n 4\n":                 `/w/f 644 "1\n2\nc\n4\n5\n"`,
 		editsF + "@@ -70,3 +70,3 @@\n 2\n-3\n+c\n 4":                 `/w/f 644 "1\n2\nc\n4\n5\n"`,
@@ -40,6 +40,19 @@ var (
 		"--- a/absent\n+++ b/absent\n@@ -1 +1 @@\n-1\n+a\n":          "",
 		"Here is my fix.\n": "",
 		"--- a/a/f\n+++ /dev/null\n@@ -1 +0,0 @@\n-x\n\\ No newline at end of file\n": "-/w/a/f",
+
+		"--- a/blank\n+++ b/blank\n@@ -1,3 +1,3 @@\n-1\n+a": `/w/blank 644 "a\n\n\n2\n"`,
+		editsF + "@@ -1,9 +1,9 @@\n-1\n+a\n":                "",
+
+		"--- a/a/f\n+++ b/a/f\n@@ -1,0 +2 @@\n+y\n":                    `/w/a/f 644 "x\ny\n"`,
+		editsF + "@@ -3 +3 @@\n-3\n+c\n\\ No newline at end of file\n": `/w/f 644 "1\n2\nc\n4\n5\n"`,
+
+		"diff --recursive -u old/f new/f\n--- old/f\t2024-01-01\n+++ new/f\t2024-01-02\n@@ -1 +0,0 @@\n-1\n" +
+			"--- /dev/null\n+++ new/n\n@@ -0,0 +1 @@\n+n\n": `/w/f 644 "2\n3\n4\n5\n"/w/n 644 "n\n"`,
+
+		editsF + "@@ -1 +0,0 @@\n-1\ndiff --git a/f b/g\ncopy from f\ncopy to g\n": `/w/f 644 "2\n3\n4\n5\n"/w/g 644 "1\n2\n3\n4\n5\n"`,
+
+		"diff --git a/f b/f\ndeleted file mode 100644\nBinary files a/f and /dev/null differ\n": "-/w/f",
 	}
 )
 
