@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"slices"
 	"sync"
 
+	"github.com/rollfarm/rollfarm/internal/scratch"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
@@ -144,11 +144,10 @@ func (p *Player) hold(r *http.Request, hash io.Writer) (body io.ReadCloser, rele
 		_, err = io.Copy(hash, r.Body)
 		return http.NoBody, func() {}, err
 	}
-	f, err := os.CreateTemp("", "rollfarm-request-")
+	f, err := scratch.File("")
 	if err != nil {
 		return nil, func() {}, err
 	}
-	_ = os.Remove(f.Name())
 	size, err := io.Copy(io.MultiWriter(hash, f), http.MaxBytesReader(nil, r.Body, maxBody))
 	return io.NopCloser(io.NewSectionReader(f, 0, size)), func() { _ = f.Close() }, err
 }
