@@ -101,7 +101,7 @@ func (r failingReader) Read([]byte) (int, error) { return 0, r.err }
 
 // nodeFor gives nil for a hard link, and for a device: those are the runtime's to provide.
 func nodeFor(h *tar.Header) *node {
-	n := &node{kind: h.Typeflag, attributes: attributes{h.Mode & 0o7777, owner{h.Uid, h.Gid}, h.ModTime}}
+	n := &node{kind: h.Typeflag, attributes: attributes{mode: h.Mode & 0o7777, owner: owner{h.Uid, h.Gid}, modTime: h.ModTime}}
 	switch h.Typeflag {
 	case tar.TypeReg, tar.TypeGNUSparse, tar.TypeCont:
 		n.kind, n.size = tar.TypeReg, h.Size

@@ -198,12 +198,21 @@ func (d *dockerfile) origin(from string) (st *stage, err error) {
 	} else if from != "" {
 		return d.named(from, d.stages)
 	}
-	if d.context == nil && d.source.Context == "" {
-		d.context = d.newStage(Config{})
-	} else if d.context == nil {
-		d.context, err = d.open(tasks.Image{Dir: d.source.Context})
+	if d.context == nil {
+		d.context, err = d.openContext()
 	}
 	return d.context, err
+}
+
+func (d *dockerfile) openContext() (*stage, error) {
+	if d.source.Context == "" {
+		return d.newStage(Config{}), nil
+	}
+	st, err := d.open(tasks.Image{Dir: d.source.Context})
+	if err == nil { // a context keeps no times
+		st.root.each("/", func(_ string, _ slot, n *node) { n.modTime = fixedTime })
+	}
+	return st, err
 }
 
 // variables are the stage's ARGs and, over them, its ENV.

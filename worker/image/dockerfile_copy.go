@@ -141,9 +141,6 @@ func (c *copier) adjust(a attributes, kind byte) attributes {
 	if c.Chmod != "" && kind != tar.TypeSymlink {
 		a.mode = c.mode
 	}
-	if a.modTime.Unix() == 0 { // a context keeps no times
-		a.modTime = fixedTime
-	}
 	return a
 }
 
@@ -158,7 +155,8 @@ func (c *copier) merge(name string, source *node, describe bool) error {
 	}
 	for _, base := range source.names() {
 		if child := source.children[base]; child.isDir() {
-			err = c.merge(path.Join(name, base), child, true)
+			below := path.Join(name, base)
+			err = c.merge(below, child, !child.implied || c.root.find(below) == nil)
 		} else {
 			err = c.place(path.Join(name, base), child)
 		}

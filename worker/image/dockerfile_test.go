@@ -60,6 +60,17 @@ FROM not/built/at:all!`,
 	}
 }
 
+func TestAddLeavesDirectoriesThatItsTarOnlyImplies(t *testing.T) {
+	b := newBench(t)
+	got := b.expect(tasks.Image{
+		Context:    b.put(pack(t, "open/tmp/", "p.tar="+string(pack(t, "tmp/x=1")))),
+		Dockerfile: "FROM scratch\nCOPY --chmod=1777 open /\nADD p.tar /",
+	}, "tmp/ tmp/x=1")
+	if mode := got.headers["tmp"].Mode; mode != 0o1777 {
+		t.Errorf("/tmp has mode %o, want 1777", mode)
+	}
+}
+
 func TestBadDockerfiles(t *testing.T) {
 	b := newBench(t)
 	for text, want := range map[string]string{
@@ -82,7 +93,7 @@ func TestBadDockerfiles(t *testing.T) {
 
 // smallRoot is a shell and a few tools, from the default image.
 func smallRoot(t *testing.T, h *host.Host) []byte {
-	wanted := regexp.MustCompile(`^\./(bin|lib|lib64|tmp/|usr/bin/(sh|dash|cat|rm|mkdir|ln|id|chmod)|usr/lib64/.+|etc/(passwd|group)|` +
+	wanted := regexp.MustCompile(`^\./(bin|lib|lib64|tmp/|usr/bin/(sh|dash|cat|rm|mkdir|ln|id|chmod|date)|usr/lib64/.+|etc/(passwd|group)|` +
 		`usr/lib/x86_64-linux-gnu/(ld-linux|libc\.so|libselinux|libpcre2-8).*)$`)
 	root, err := (&image.Store{Host: h}).Open(t.Context(), tasks.Image{})
 	must(t, err)
@@ -121,12 +132,13 @@ ARG WORD=arg
 WORKDIR /out
 RUN echo $WORD $http_proxy > word && ln word twin && echo x > brief && mkdir d && ln -s d l && rm /usr/bin/chmod
 RUN ["rm", "brief", "l"]
-RUN --mount=type=cache,target=/cache --mount=source=note,target=/note cat /note > /cache/x && mkdir l && cat /cache/x > l/bound
+RUN --mount=type=cache,target=/out/.cache/a/b --mount=source=note,target=/note \
+  cat /note > .cache/a/b/x && mkdir l && cat .cache/a/b/x > l/bound && date -ur /note +%Y > year
 RUN --network=none <<EOF
 #!/bin/sh
 echo "offline$http_proxy" > script
 EOF
-RUN cat > heredoc <<EOF && test ! -e /cache -a ! -e /usr/bin/chmod -a ! -e d/bound
+RUN cat > heredoc <<EOF && test ! -e /note -a ! -e /usr/bin/chmod -a ! -e d/bound
 $WORD
 EOF
 FROM base
@@ -139,7 +151,7 @@ RUN id -u > /tmp/who
 	ours := slices.DeleteFunc(slices.Clone(got.entries), func(e string) bool { return !regexp.MustCompile(`^(out|tmp|workspace|proc|dev|\.)`).MatchString(e) })
 	want := []string{
 		"out/", "out/d/", "out/heredoc=arg\n", "out/l/", "out/l/bound=one", "out/script=offline\n", "out/twin=arg first\n", "out/word=>out/twin",
-		"tmp/", "tmp/who=65534\n", "workspace/", "workspace/set=env 0\n",
+		"out/year=2020\n", "tmp/", "tmp/who=65534\n", "workspace/", "workspace/set=env 0\n",
 	}
 	if !slices.Equal(ours, want) || got.headers["workspace"].Uid != 65534 || got.Env["http_proxy"] != "" || open != 0 {
 		t.Errorf("got %q with %v and %d proxies left\nwant %q", ours, got.Env, open, want)

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 
-
 	"github.com/rollfarm/rollfarm/internal/cache"
 	"github.com/rollfarm/rollfarm/internal/scratch"
 )

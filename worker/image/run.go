@@ -254,8 +254,22 @@ func (s *stage) takeChanges(root *node, changes *os.File, mounts []mount) error 
 			delete(dir.children, base)
 		}
 	}
+	for _, m := range mounts {
+		dropStubs(root, after, path.Dir(m.Target))
+	}
 	root.children = after.children
 	return nil
+}
+
+// dropStubs removes the empty directories that were made only to hold a mount. Being root's, they would lock a user out.
+func dropStubs(before, after *node, name string) {
+	for ; before.find(name) == nil; name = path.Dir(name) {
+		parent, base := after.find(path.Dir(name)), path.Base(name)
+		if stub := parent.child(base); !stub.isDir() || len(stub.children) > 0 {
+			return
+		}
+		delete(parent.children, base)
+	}
 }
 
 // tail keeps the end of a command's output.

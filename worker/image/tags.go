@@ -108,4 +108,3 @@ func writePin(dir string, ref name.Reference, digest name.Digest) error {
 	}
 	return atomicfile.WriteBytes(pinPath(dir, ref), 0o644, []byte(ref.Name()+"@"+digest.DigestStr()+"\n"))
 }
-

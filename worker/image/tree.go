@@ -35,12 +35,14 @@ type attributes struct {
 	mode int64
 	owner
 	modTime time.Time
+	// implied says that a directory was made for what is in it, and nothing has described it.
+	implied bool
 }
 
 type owner struct{ uid, gid int }
 
 func newDir(who owner) *node {
-	return &node{kind: tar.TypeDir, attributes: attributes{0o755, who, fixedTime}, children: map[string]*node{}}
+	return &node{kind: tar.TypeDir, attributes: attributes{mode: 0o755, owner: who, modTime: fixedTime}, children: map[string]*node{}}
 }
 
 func newFile(mode int64, content []byte) *node {
@@ -124,7 +126,7 @@ func (n *node) walk(name string, creator *owner) (*node, []slot, error) {
 		next := at.children[part]
 		if next == nil && creator != nil {
 			next = newDir(*creator)
-			at.children[part] = next
+			at.children[part], next.implied = next, true
 		}
 		if next == nil || next.kind != tar.TypeSymlink {
 			at, trail = next, append(trail, slot{at, part})
