@@ -15,7 +15,8 @@ import (
 type Client struct {
 	target
 	gateway *Gateway
-	secrets redactor
+	// secrets is for errors.
+	secrets, bodySecrets redactor
 }
 
 // clients is what a gateway's clients share.
@@ -35,7 +36,7 @@ func (g *Gateway) Client(name string, e tasks.Endpoint) (*Client, error) {
 		return nil, err
 	}
 	g.clients.once.Do(func() { g.clients.transport, g.clients.succeeded = g.newPatientTransport(), map[string]time.Time{} })
-	return &Client{target: t, gateway: g, secrets: newRedactor(t.key)}, nil
+	return &Client{target: t, gateway: g, secrets: newRedactor(t.key), bodySecrets: newBodyRedactor(t.key)}, nil
 }
 
 // newPatientTransport puts no bound on silence, since a long reply comes all at once. Its callers have their own.
@@ -54,7 +55,7 @@ func (g *Gateway) newPatientTransport() *http.Transport {
 }
 
 // Post makes one try at sending JSON to a path below the endpoint's. It follows no redirect.
-// Whatever comes back, an error included, may hold the key: pass it through Redact.
+// Whatever comes back, an error included, may hold the key: pass it through Redact or RedactReply.
 func (c *Client) Post(ctx context.Context, path string, body []byte) (*http.Response, error) {
 	shared := &c.gateway.clients
 	header := http.Header{"Content-Type": {"application/json"}, "User-Agent": {"rollfarm"}}
@@ -88,6 +89,14 @@ func (c *Client) Redact(text string) string {
 		return text
 	}
 	return c.secrets.text(text)
+}
+
+// RedactReply is Redact for what a model said. It spares a key that could be ordinary text.
+func (c *Client) RedactReply(text string) string {
+	if len(c.bodySecrets) == 0 {
+		return text
+	}
+	return c.bodySecrets.text(text)
 }
 
 // String is the endpoint's host and port. Its path and query may be private.

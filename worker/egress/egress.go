@@ -179,7 +179,7 @@ func (s *Session) listen(ctx context.Context, box Sandbox, endpoints map[string]
 		if err != nil {
 			return err
 		}
-		e := &endpoint{target: t, session: s, secrets: newRedactor(t.key)}
+		e := &endpoint{target: t, session: s, secrets: newRedactor(t.key), bodySecrets: newBodyRedactor(t.key)}
 		address := place(e)
 		s.endpoints[address] = e
 		s.Env[tasks.EndpointVariable(name)] = "http://" + address + t.url.EscapedPath()

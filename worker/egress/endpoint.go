@@ -26,7 +26,8 @@ const (
 type endpoint struct {
 	target
 	session *Session
-	secrets redactor
+	// secrets is for headers and errors.
+	secrets, bodySecrets redactor
 
 	// judging holds the sandbox's requests back while the host sends its own.
 	judging sync.Mutex
@@ -149,16 +150,20 @@ func (e *endpoint) relay(ctx context.Context, w http.ResponseWriter, c call, res
 		response.Header.Set("Location", to.RequestURI())
 	}
 	for name, values := range without(response.Header, hopHeaders) {
+		secrets := e.secrets
+		if strings.HasPrefix(name, "Content-") { // a body cannot be read without these
+			secrets = e.bodySecrets
+		}
 		for _, value := range values {
-			if !e.secrets.inName(name) {
-				w.Header().Add(name, e.secrets.text(value))
+			if !secrets.inName(name) {
+				w.Header().Add(name, secrets.text(value))
 			}
 		}
 	}
 	w.WriteHeader(response.StatusCode)
 	control := http.NewResponseController(w)
 	_ = control.Flush()
-	err := e.secrets.copy(func(piece []byte) error {
+	err := e.bodySecrets.copy(func(piece []byte) error {
 		_, err := w.Write(piece)
 		return cmp.Or(err, control.Flush())
 	}, response.Body)

@@ -245,3 +245,36 @@ func TestAnEndpointThatNeverAnswersIsAnOutageThoughTheAgentGivesUp(t *testing.T)
 		t.Error("there was no outage")
 	}
 }
+
+func TestAKeyThatCouldBeOrdinaryTextStaysInBodies(t *testing.T) {
+	for secret, hidden := range map[string]bool{
+		"EMPTY": false, "x": false, "123": false, "a1/b2+c": false, "not-needed": false, "Not_needed-here": false, "Token dummy": false,
+		"a1b2c3d4": true, "not.needed": true, "sixteen-letters_": true, "Token a1b2c3d4": true,
+	} {
+		t.Run(secret, func(t *testing.T) {
+			word := secret[strings.LastIndexByte(secret, ' ')+1:]
+			stars := strings.Repeat("*", len(word))
+			code := "print(" + word + ")"
+			want := code
+			if hidden {
+				want = "print(" + stars + ")"
+			}
+			var policy Policy
+			if err := policy.AddSecret("KEY", secret, "example.com"); err != nil {
+				t.Fatal(err)
+			}
+			w := newWorld(t, policy, httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				w.Header().Set("Content-Type", "text/plain")
+				w.Header().Set("Echo", word)
+				_, _ = io.WriteString(w, code)
+			})))
+			s := w.open(Grant{EndpointTime: time.Hour, Endpoints: map[string]tasks.Endpoint{"llm": {URL: "https://example.com", Secret: "KEY"}}})
+			answer := w.exchange(s.Env["ROLLFARM_ENDPOINT_LLM"], get("/"))
+			for _, part := range []string{"\r\n\r\n" + want, "Content-Type: text/plain\r\n", "Echo: " + stars + "\r\n"} {
+				if !strings.Contains(answer, part) {
+					t.Errorf("%q is not in %q", part, answer)
+				}
+			}
+		})
+	}
+}

@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -55,7 +54,7 @@ func (c *Recorder) Recording() *tasks.Recording {
 	for _, t := range c.takes {
 		reply := t.reply
 		reply.Body = slices.Clone(reply.Body)
-		t.secrets.overwrite(reply.Body)
+		t.bodySecrets.overwrite(reply.Body)
 		recording.Replies = append(recording.Replies, reply)
 	}
 	return recording
@@ -64,7 +63,8 @@ func (c *Recorder) Recording() *tasks.Recording {
 func (*Recorder) connects(tasks.Destination) bool { return true }
 
 func (c *Recorder) handle(w http.ResponseWriter, r *http.Request, to addressee, next http.Handler) {
-	t := &take{ResponseWriter: w, recorder: c, request: r, to: to, secrets: credentialsOf(r)}
+	t := &take{ResponseWriter: w, recorder: c, request: r, to: to}
+	t.secrets, t.bodySecrets = credentialsOf(r)
 	t.reply = tasks.Reply{Request: to.digest(r, nil), Method: fmt.Sprintf("%.20s", r.Method), To: to.name}
 	if !c.add(t) {
 		next.ServeHTTP(w, r)
@@ -83,7 +83,7 @@ func (c *Recorder) handle(w http.ResponseWriter, r *http.Request, to addressee, 
 func (c *Recorder) add(t *take) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, spelling := range t.secrets {
+	for _, spelling := range slices.Concat(t.secrets, t.bodySecrets) {
 		c.size += len(spelling)
 	}
 	if len(c.takes) == maxReplies || c.size > maxRecordedBytes {
@@ -95,7 +95,7 @@ func (c *Recorder) add(t *take) bool {
 }
 
 // credentialsOf finds those that the sandbox itself sends, since a server may echo them.
-func credentialsOf(r *http.Request) (secrets redactor) {
+func credentialsOf(r *http.Request) (secrets, bodySecrets redactor) {
 	password, _ := r.URL.User.Password()
 	values := []string{password}
 	for _, fields := range []map[string][]string{r.Header, r.URL.Query()} {
@@ -109,11 +109,12 @@ func credentialsOf(r *http.Request) (secrets redactor) {
 		values = append(values, cookie.Value)
 	}
 	for _, value := range values[:min(len(values), maxCredentials)] {
-		if len(value)-1-strings.LastIndexByte(value, ' ') >= shortestCredential {
+		if len(withoutScheme(value)) >= shortestCredential {
 			secrets = append(secrets, newRedactor(value)...)
+			bodySecrets = append(bodySecrets, newBodyRedactor(value)...)
 		}
 	}
-	return secrets
+	return secrets, bodySecrets
 }
 
 // take is one reply on its way. Each piece is kept before it is passed on, so a client that has it cannot outrun the recording.
@@ -121,7 +122,8 @@ type take struct {
 	http.ResponseWriter
 	recorder *Recorder
 	to       addressee
-	secrets  redactor
+	// secrets is for headers.
+	secrets, bodySecrets redactor
 	// These are the handler's alone, and nil once it has ended.
 	request *http.Request
 	body    *hashedBody

@@ -18,8 +18,7 @@ func newRedactor(key string) (r redactor) {
 	if key == "" {
 		return nil
 	}
-	// A key may come with its scheme, as in "Token abc".
-	key = key[strings.LastIndexByte(key, ' ')+1:]
+	key = withoutScheme(key)
 	quoted, _ := json.Marshal(key)
 	spellings := []string{
 		key, url.QueryEscape(key), url.PathEscape(key), string(quoted[1 : len(quoted)-1]), strings.ReplaceAll(key, "/", `\/`),
@@ -31,6 +30,19 @@ func newRedactor(key string) (r redactor) {
 	}
 	return r
 }
+
+// newBodyRedactor spares a key that could turn up in ordinary text, such as EMPTY:
+// stars in a model's code would change its reward.
+func newBodyRedactor(key string) redactor {
+	const inWords = "-_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	if bare := withoutScheme(key); len(bare) < 8 || len(bare) < 16 && strings.Trim(bare, inWords) == "" {
+		return nil
+	}
+	return newRedactor(key)
+}
+
+// withoutScheme turns "Token abc" into "abc".
+func withoutScheme(key string) string { return key[strings.LastIndexByte(key, ' ')+1:] }
 
 // overwrite returns how many bytes at the end of data could begin a key.
 func (r redactor) overwrite(data []byte) (unsure int) {

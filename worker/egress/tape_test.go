@@ -73,3 +73,15 @@ func TestTapeKeepsOddRepliesWithinItsBounds(t *testing.T) {
 		t.Errorf("unrecorded: %q", missed)
 	}
 }
+
+func TestTapeKeepsAPlaceholderInBodies(t *testing.T) {
+	const placeholder = "not-needed-here"
+	recorder, request := new(Recorder), httptest.NewRequest(http.MethodGet, "/", nil)
+	request.Header.Set("Authorization", "Bearer "+placeholder)
+	recorder.handle(httptest.NewRecorder(), request, addressee{}, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, placeholder)
+	}))
+	if got := string(recorder.Recording().Replies[0].Body); got != placeholder {
+		t.Errorf("a replay would get %q", got)
+	}
+}

@@ -101,7 +101,7 @@ func (c *conversation) redact(r *reply) (found bool) {
 		spelled.WriteString(token.Token)
 	}
 	for _, text := range append(texts, new(spelled.String())) {
-		clean := c.Client.Redact(*text)
+		clean := c.Client.RedactReply(*text)
 		*text, found = clean, found || clean != *text
 	}
 	r.FinishReason = shorten(r.FinishReason, overhead)
