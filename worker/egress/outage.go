@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -25,7 +26,7 @@ const (
 // failure is a request that got no proper answer, by a fault not yet assigned.
 type failure struct {
 	path, model string
-	post        bool
+	post, chat  bool
 	version     string // Anthropic's API answers no request without one
 	reason      string
 	// down says that a control failed too.
@@ -111,7 +112,8 @@ func (e *endpoint) current() *failure {
 }
 
 func (e *endpoint) suspect(c call, reason string) {
-	f := &failure{path: c.url.Path, model: modelOf(c), post: c.method == http.MethodPost, version: c.header.Get("Anthropic-Version"), reason: e.secrets.text(reason)}
+	u := useOf(c)
+	f := &failure{path: u.path, model: u.model, chat: u.chat, post: c.method == http.MethodPost, version: c.header.Get("Anthropic-Version"), reason: e.secrets.text(reason)}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.failure == nil || !e.failure.down {
@@ -154,21 +156,47 @@ func (e *endpoint) judge(ctx context.Context) {
 // works sends a control: a request for one token, with none of the agent's text,
 // and with a path and a model that have worked before, if any have.
 func (e *endpoint) works(ctx context.Context, f failure) bool {
-	path, model, proven := e.session.gateway.answered.like(e.url.String(), f.path)
-	if proven {
-		f.path, f.model, f.post = path, model, true
+	worked, proven := e.session.gateway.answered.like(e.url.String(), f.path)
+	if !proven {
+		status, ok := e.control(ctx, f)
+		if usual := e.usualChat(f); !ok && status != 0 && f != usual {
+			status, _ = e.control(ctx, usual)
+			return status/100 == 2
+		}
+		return ok
 	}
-	status, ok := e.control(ctx, f)
-	if ok || proven && e.key == "" && status >= 401 && status <= 403 { // the agent brings its own key
-		return true
+	status, ok := e.control(ctx, f.at(worked))
+	// A healthy path that is not for chats may crash on one, so another must decide.
+	if status == http.StatusInternalServerError && !worked.chat {
+		f.chat = f.chat && f.path != worked.path
+		if worked, _ = e.session.gateway.answered.like(e.url.String(), ""); !worked.chat {
+			return e.worksElsewhere(ctx, f)
+		}
+		status, ok = e.control(ctx, f.at(worked))
 	}
-	usual := strings.TrimSuffix(e.url.Path, "/") + "/chat/completions"
-	if proven || status == 0 || f.path == usual && f.post {
-		return false
+	return ok || e.key == "" && denied(status) // the agent brings its own key
+}
+
+// worksElsewhere asks chat paths that have never worked. The key has, so a denial
+// is of the agent's path or model, and shows that the server is up.
+func (e *endpoint) worksElsewhere(ctx context.Context, f failure) bool {
+	status, ok := e.control(ctx, e.usualChat(f))
+	if f.chat && status/100 != 2 && f != e.usualChat(f) {
+		status, ok = e.control(ctx, f)
 	}
-	f.path, f.post = usual, true
-	status, _ = e.control(ctx, f)
-	return status/100 == 2
+	return ok || denied(status)
+}
+
+func denied(status int) bool { return status >= 401 && status <= 403 }
+
+func (e *endpoint) usualChat(f failure) failure {
+	return f.at(use{path: strings.TrimSuffix(e.url.Path, "/") + "/chat/completions", model: f.model})
+}
+
+// at aims a failure's control elsewhere.
+func (f failure) at(u use) failure {
+	f.path, f.model, f.post = u.path, u.model, true
+	return f
 }
 
 // control returns the status, or zero if there was none, and whether it is an answer.
@@ -216,10 +244,10 @@ func (s *Session) Outage(ctx context.Context) error {
 	return nil
 }
 
-// answered remembers, for each endpoint, the paths that took a POST and the model that it named.
+// answered remembers, for each endpoint, the first POST that each path took.
 type answered struct {
-	mu     sync.Mutex
-	models map[[2]string]string // by endpoint and path
+	mu   sync.Mutex
+	uses map[[2]string]use // by endpoint and path
 }
 
 const maxAnswered = 1024
@@ -227,40 +255,52 @@ const maxAnswered = 1024
 func (a *answered) add(endpoint string, c call) {
 	key := [2]string{endpoint, c.url.Path}
 	a.mu.Lock()
-	_, known := a.models[key]
-	full := len(a.models) >= maxAnswered
+	_, known := a.uses[key]
+	full := len(a.uses) >= maxAnswered
 	a.mu.Unlock()
 	if known || full {
 		return
 	}
-	model := modelOf(c)
+	u := useOf(c)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.models == nil {
-		a.models = map[[2]string]string{}
+	if a.uses == nil {
+		a.uses = map[[2]string]use{}
 	}
-	a.models[key] = model
+	a.uses[key] = u
 }
 
-// like returns the wanted path if that has answered, and otherwise any that has.
-func (a *answered) like(endpoint, wanted string) (path, model string, ok bool) {
+// like returns the wanted path's use if that has answered, and otherwise, or for "", any: a chat if it can.
+func (a *answered) like(endpoint, wanted string) (best use, ok bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if model, ok := a.models[[2]string{endpoint, wanted}]; ok {
-		return wanted, model, true
+	if u, ok := a.uses[[2]string{endpoint, wanted}]; ok && wanted != "" {
+		return u, true
 	}
-	for key, m := range a.models {
-		if key[0] == endpoint && (!ok || key[1] < path) {
-			path, model, ok = key[1], m, true
+	for key, u := range a.uses {
+		if key[0] == endpoint && (!ok || u.chat && !best.chat || u.chat == best.chat && u.path < best.path) {
+			best, ok = u, true
 		}
 	}
-	return path, model, ok
+	return best, ok
 }
 
-func modelOf(c call) string {
-	var request struct{ Model string }
+// use is what a control may borrow from a request.
+type use struct {
+	path, model string
+	chat        bool
+}
+
+var chatPath = regexp.MustCompile(`/(chat|chat/completions|messages)$`)
+
+// useOf knows a chat by both path and body, since an agent can add messages to any body.
+func useOf(c call) use {
+	var request struct {
+		Model    string
+		Messages []struct{}
+	}
 	_ = json.Unmarshal(c.body, &request)
-	return fmt.Sprintf("%.256s", request.Model)
+	return use{c.url.Path, fmt.Sprintf("%.256s", request.Model), len(request.Messages) > 0 && chatPath.MatchString(c.url.Path)}
 }
 
 func discard(response *http.Response) {
