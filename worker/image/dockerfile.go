@@ -208,11 +208,7 @@ func (d *dockerfile) openContext() (*stage, error) {
 	if d.source.Context == "" {
 		return d.newStage(Config{}), nil
 	}
-	st, err := d.open(tasks.Image{Dir: d.source.Context})
-	if err == nil { // a context keeps no times
-		st.root.each("/", func(_ string, _ slot, n *node) { n.modTime = fixedTime })
-	}
-	return st, err
+	return d.open(tasks.Image{Dir: d.source.Context})
 }
 
 // variables are the stage's ARGs and, over them, its ENV.

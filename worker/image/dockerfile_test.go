@@ -71,6 +71,22 @@ func TestAddLeavesDirectoriesThatItsTarOnlyImplies(t *testing.T) {
 	}
 }
 
+func TestAFoldersFilesAreDated2020(t *testing.T) {
+	b := newBench(t)
+	folder := tasks.Image{Dir: b.put(pack(t, "d/", "d/a=1", "d/b=>d/a", "l->d"))}
+	for _, env := range []tasks.Environment{{Image: folder}, {Image: folder, Harness: &folder}} {
+		got := b.build(env)
+		if len(got.entries) < 4 {
+			t.Fatalf("got %q", got.entries)
+		}
+		for name, h := range got.headers {
+			if name != "." && h.ModTime.UTC().Year() != 2020 {
+				t.Errorf("%s is dated %v", name, h.ModTime)
+			}
+		}
+	}
+}
+
 func TestBadDockerfiles(t *testing.T) {
 	b := newBench(t)
 	for text, want := range map[string]string{

@@ -14,6 +14,7 @@ import (
 	"math"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
 	"github.com/rollfarm/rollfarm/internal/cache"
@@ -82,7 +83,9 @@ func (s stack) Digest() string {
 	}
 	contents := make([]string, len(s))
 	for i, l := range s {
-		contents[i] = l.Content
+		if contents[i] = l.Content; l.undated {
+			contents[i] += " " + fixedTime.Format(time.DateOnly)
+		}
 	}
 	return "sha256:" + cache.Digest(formatVersion, contents)
 }
@@ -104,6 +107,9 @@ func (s stack) layOver(root *node) error {
 	for _, l := range s {
 		if err := root.apply(l.file); err != nil {
 			return err
+		}
+		if l.undated {
+			root.each("/", func(_ string, _ slot, n *node) { n.modTime = fixedTime })
 		}
 	}
 	return nil
@@ -183,7 +189,7 @@ func (b *build) open(source tasks.Image) (*stage, error) {
 		if err != nil {
 			return nil, err
 		}
-		st := b.newStage(Config{}, layer{manifest: manifest{Content: source.Dir}, file: file})
+		st := b.newStage(Config{}, layer{manifest: manifest{Content: source.Dir}, file: file, undated: true})
 		return st, during("the image's folder", st.check())
 	case source.Dockerfile != "":
 		return b.dockerfile(source)

@@ -27,6 +27,8 @@ type layer struct {
 	flat bool
 	// fetched says that it is another host's build.
 	fetched bool
+	// undated says that it is a stored folder, whose tar keeps no times. It is its stack's lowest.
+	undated bool
 }
 
 type manifest struct {
