@@ -173,6 +173,9 @@ func (d *dockerfile) from(index int) (*stage, error) {
 	st := d.newStage(base.config, base.stack...)
 	st.base, st.shell, st.args = base.base, base.shell, maps.Clone(base.args)
 	st.config.Env["PATH"] = cmp.Or(st.config.Env["PATH"], defaultPath)
+	for name := range st.config.Env { // FROM sets each ENV anew
+		delete(st.args, name)
+	}
 	return st, nil
 }
 
@@ -211,10 +214,11 @@ func (d *dockerfile) openContext() (*stage, error) {
 	return d.open(tasks.Image{Dir: d.source.Context})
 }
 
-// variables are the stage's ARGs and, over them, its ENV.
+// variables are the stage's ENV and, over it, the ARGs that came later. So it is
+// in BuildKit's dispatchArg, though its manual says that ENV always wins.
 func (s *stage) variables() variables {
-	known := variables(maps.Clone(s.args))
-	maps.Copy(known, s.config.Env)
+	known := variables(maps.Clone(s.config.Env))
+	maps.Copy(known, s.args)
 	return known
 }
 
@@ -236,6 +240,7 @@ func (d *dockerfile) follow(st *stage, c instructions.Command) error {
 	case *instructions.EnvCommand:
 		for _, pair := range c.Env {
 			st.config.Env[pair.Key] = pair.Value
+			delete(st.args, pair.Key)
 		}
 	case *instructions.UserCommand:
 		st.config.User = c.User

@@ -71,6 +71,24 @@ func TestAddLeavesDirectoriesThatItsTarOnlyImplies(t *testing.T) {
 	}
 }
 
+func TestTheLaterOfArgAndEnvWins(t *testing.T) {
+	got := newBench(t).expect(tasks.Image{Args: map[string]string{"JOB": "job"}, Dockerfile: `ARG GLOBAL=global
+FROM scratch AS base
+ARG EARLY=arg
+ENV EARLY=env DEFAULT=env JOB=env GLOBAL=env BARE=env
+ARG DEFAULT=arg-$DEFAULT JOB GLOBAL BARE OWN=arg
+ENV HERE="$EARLY $DEFAULT $JOB $GLOBAL $BARE"
+FROM base
+ENV NEXT="$DEFAULT $OWN"
+ARG JOB
+ENV AGAIN=$JOB`}, "")
+	for name, want := range map[string]string{"HERE": "env arg-env job global env", "NEXT": "env arg", "AGAIN": "job", "JOB": "env", "OWN": ""} {
+		if got.Env[name] != want {
+			t.Errorf("%s is %q, want %q", name, got.Env[name], want)
+		}
+	}
+}
+
 func TestAFoldersFilesAreDated2020(t *testing.T) {
 	b := newBench(t)
 	folder := tasks.Image{Dir: b.put(pack(t, "d/", "d/a=1", "d/b=>d/a", "l->d"))}
