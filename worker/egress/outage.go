@@ -295,12 +295,14 @@ var chatPath = regexp.MustCompile(`/(chat|chat/completions|messages)$`)
 
 // useOf knows a chat by both path and body, since an agent can add messages to any body.
 func useOf(c call) use {
-	var request struct {
-		Model    string
-		Messages []struct{}
-	}
+	var (
+		request  map[string]json.RawMessage // a struct would also take "Model", which the server ignores
+		model    string
+		messages []struct{}
+	)
 	_ = json.Unmarshal(c.body, &request)
-	return use{c.url.Path, fmt.Sprintf("%.256s", request.Model), len(request.Messages) > 0 && chatPath.MatchString(c.url.Path)}
+	_, _ = json.Unmarshal(request["model"], &model), json.Unmarshal(request["messages"], &messages)
+	return use{c.url.Path, fmt.Sprintf("%.256s", model), len(messages) > 0 && chatPath.MatchString(c.url.Path)}
 }
 
 func discard(response *http.Response) {

@@ -58,3 +58,11 @@ func TestAPathThatCannotTakeTheControl(t *testing.T) {
 		})
 	}
 }
+
+func TestAControlBorrowsOnlyTheKeysThatAServerReads(t *testing.T) {
+	c := call{body: []byte(`{"model": "real", "Model": "planted", "Messages": [{}]}`)}
+	c.url.Path = "/v1/chat/completions"
+	if got := useOf(c); got.model != "real" || got.chat {
+		t.Errorf("got %+v", got)
+	}
+}
