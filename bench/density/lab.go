@@ -14,6 +14,17 @@ import (
 	"github.com/rollfarm/rollfarm/bench/internal/rig"
 )
 
+// longTurns cuts the time to start many VMs in the emulated machine, where a switch between two is dear.
+// Only that machine has the variable set, so a real host's scheduler is left alone.
+const longTurns = `if [ -n "$ROLLFARM_OUTER_CALIBRATION" ]; then (
+	echo 0 >/sys/module/kvm/parameters/halt_poll_ns
+	cd /sys/kernel/debug/sched
+	echo none >preempt
+	echo 400000000 >latency_ns
+	echo 100000000 | tee min_granularity_ns >wakeup_granularity_ns
+) || true; fi
+`
+
 // measureInLab runs this program under deploy/lab, which emulates a machine only where KVM does not work.
 func measureInLab(ctx context.Context, scratch string, n int) (c crowd, err error) {
 	self, errSelf := os.Executable()
@@ -29,7 +40,7 @@ func measureInLab(ctx context.Context, scratch string, n int) (c crowd, err erro
 	}
 	// Admission keeps room for a new rollout's whole limit, and a twentieth of the host.
 	memory := fmt.Sprint(3072+11*n, "M")
-	command := fmt.Sprintf(`ROLLFARM_HOME="${ROLLFARM_TEST_HOME:-$ROLLFARM_HOME}" density -raw -runtime firecracker -vms %d -watch %v -rollfarm rollfarm`, n, *watch)
+	command := longTurns + fmt.Sprintf(`ROLLFARM_HOME="${ROLLFARM_TEST_HOME:-$ROLLFARM_HOME}" density -raw -runtime firecracker -vms %d -watch %v -rollfarm rollfarm`, n, *watch)
 	lab := rig.Command(ctx, "go", "run", "./deploy/lab", "-bin", bin, "-memory", memory, command)
 	lab.Env = append(os.Environ(), "CGO_ENABLED=0") // it is its own machine's init, which has no C library
 	var printed bytes.Buffer

@@ -44,6 +44,7 @@ func mountRoot() error {
 		{"dev", "/new/dev", "devtmpfs", 0},
 		{"proc", "/new/proc", "proc", 0},
 		{"sys", "/new/sys", "sysfs", 0},
+		{"debug", "/new/sys/kernel/debug", "debugfs", 0},
 		{"cgroup", "/new/sys/fs/cgroup", "cgroup2", 0},
 		{"tmp", "/new/tmp", "tmpfs", 0},
 	} {

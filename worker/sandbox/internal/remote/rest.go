@@ -12,7 +12,7 @@ const (
 	restAfter = 1500 * time.Millisecond
 	// restCPU is what a resting machine may use, before scaling, until its command is looked at again.
 	restCPU = 100 * time.Millisecond
-	// The host looks for the endpoint's answer at the first pace, and for CPU time less and less often, down to the second.
+	// The host looks for the endpoint's answer and at CPU time less and less often, since thousands may rest at once.
 	shortestLook, longestLook = 250 * time.Millisecond, 8 * time.Second
 )
 
@@ -77,16 +77,13 @@ func (r *rest) keep(ctx context.Context, machine Rester) {
 	defer r.target.excused.Add(-1)
 	go machine.Rest(ctx)
 
-	for look := start; ctx.Err() == nil && r.paused(); {
-		if now := time.Now(); !now.Before(look) {
-			if cpu, ok := r.machine.CPU(); !ok || float64(cpu-before) > float64(restCPU)*r.scale {
-				break
-			}
-			look = now.Add(min(now.Sub(start)/8, longestLook))
+	for ctx.Err() == nil && r.paused() {
+		if cpu, ok := r.machine.CPU(); !ok || float64(cpu-before) > float64(restCPU)*r.scale {
+			break
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(shortestLook):
+		case <-time.After(min(max(time.Since(start)/8, shortestLook), longestLook)):
 		}
 	}
 	cancel()
