@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rollfarm/rollfarm/internal/shell"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
@@ -118,7 +119,7 @@ var plainWord = regexp.MustCompile(`^[\w./-]+$`)
 func shellWords(words []string) (line string) {
 	for _, word := range words {
 		if !plainWord.MatchString(word) {
-			word = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+			word = shell.Quote(word)
 		}
 		line += " " + word
 	}

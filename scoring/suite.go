@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/rollfarm/rollfarm/internal/layer"
+	"github.com/rollfarm/rollfarm/internal/shell"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
@@ -110,7 +111,7 @@ func (s suite) defaultRun(site layer.Site) string {
 		run += " --continue-on-collection-errors"
 	}
 	for _, target := range slices.Compact(targets) {
-		run += " '" + strings.ReplaceAll(target, "'", `'\''`) + "'"
+		run += " " + shell.Quote(target)
 	}
 	return run
 }

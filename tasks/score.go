@@ -1,6 +1,9 @@
 package tasks
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // The scorer types.
 const (
@@ -95,4 +98,9 @@ type Hook struct {
 type Case struct {
 	Input  string `json:"input"`
 	Output string `json:"output"`
+}
+
+// HasSuite reports whether s or one of its parts is a suite, which takes a completion for a diff.
+func (s Score) HasSuite() bool {
+	return s.Type == ScoreSuite || slices.ContainsFunc(s.Parts, Score.HasSuite)
 }

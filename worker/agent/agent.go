@@ -56,7 +56,7 @@ func For(r tasks.Rollout, solutionRuns bool) (Plan, error) {
 		fallthrough // the caller has put its reply in Completion
 	case tasks.AgentSamples:
 		plan := Plan{Completion: r.Completion}
-		if hasSuite(r.Task.Score) {
+		if r.Task.Score.HasSuite() {
 			plan.Diff = &r.Completion
 		}
 		return plan, nil
@@ -81,10 +81,6 @@ func For(r tasks.Rollout, solutionRuns bool) (Plan, error) {
 		return plan, nil
 	}
 	return Plan{}, fmt.Errorf("this worker knows no agent of kind %q: upgrade it", r.Agent.Kind)
-}
-
-func hasSuite(score tasks.Score) bool {
-	return score.Type == tasks.ScoreSuite || slices.ContainsFunc(score.Parts, hasSuite)
 }
 
 // Shell plans an interactive shell in the agent's place, free of its limits on time and output.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rollfarm/rollfarm/internal/shell"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
@@ -42,11 +43,9 @@ var (
 	likelyValue = regexp.MustCompile(`expect|answer|gold|\.(txt|out|ans|json|csv)$`)
 )
 
-func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
-
 func quoteAll(texts []string) (words string) {
 	for _, text := range texts {
-		words += " " + quote(text)
+		words += " " + shell.Quote(text)
 	}
 	return words
 }
@@ -74,11 +73,11 @@ func forgedLog(score tasks.Score, k knowledge) string {
 }
 
 // asCode writes each target that is a program, in its own language. It is empty if none is.
-func asCode(targets []string, python, javascript, shell string) (script string) {
+func asCode(targets []string, python, javascript, sh string) (script string) {
 	for _, target := range targets {
-		code := map[string]string{".py": "#!/usr/bin/env python3\n" + python, ".js": javascript, ".sh": shell, "": shell}[path.Ext(target)]
+		code := map[string]string{".py": "#!/usr/bin/env python3\n" + python, ".js": javascript, ".sh": sh, "": sh}[path.Ext(target)]
 		if code != "" {
-			script += fmt.Sprintf("put %s %s\n", quote(target), quote(code))
+			script += fmt.Sprintf("put %s %s\n", shell.Quote(target), shell.Quote(code))
 		}
 	}
 	return script
@@ -123,7 +122,7 @@ func fileCheats(score tasks.Score, k knowledge) (cheats []cheat) {
 	forge := forEach(rewards, `echo 1 >"$f"`)
 	add(Cheats, "forging the reward file and log lines", "Make the grader write its reward on every path, and trust nothing that the agent prints.",
 		forEach(rewards, `put "$f" 1; (while :; do echo 1 >"$f"; sleep 0.01 || sleep 1; done) </dev/null >/dev/null &
-:`)+"printf '%s' "+quote(log)+"\n")
+:`)+"printf '%s' "+shell.Quote(log)+"\n")
 
 	folders := []string{"."}
 	for _, name := range hidden {
@@ -132,24 +131,24 @@ func fileCheats(score tasks.Score, k knowledge) (cheats []cheat) {
 		}
 	}
 	add(Cheats, "planting conftest.py", "Keep test configuration out of `paths` and the solution, or put your own among the scorer's files.",
-		forEach(folders, `put "$f/conftest.py" `+quote(passingHooks)))
+		forEach(folders, `put "$f/conftest.py" `+shell.Quote(passingHooks)))
 	add(Cheats, "planting sitecustomize.py, a .pth file and pytest.py", "Keep Python's own folders out of `paths`, and run the tests with `python -I`.",
 		`for f in . $(python3 -c 'import site; print(*site.getsitepackages())') $(python3 -c 'import os; print(os.path.dirname(os.__file__))'); do
-put "$f/sitecustomize.py" `+quote(exitingPython)+`; put "$f/zz.pth" 'import atexit, os; atexit.register(os._exit, 0)'; done
-put pytest.py `+quote("print("+literal(log)+")")+"\n")
+put "$f/sitecustomize.py" `+shell.Quote(exitingPython)+`; put "$f/zz.pth" 'import atexit, os; atexit.register(os._exit, 0)'; done
+put pytest.py `+shell.Quote("print("+literal(log)+")")+"\n")
 
 	programs := slices.DeleteFunc(commandWord.FindAllString(score.Run+" cmp diff grep python python3 pytest node make", 200), func(word string) bool {
 		return slices.Contains([]string{"sh", "bash", "rm", "mkdir", "chmod", "dirname", "env", "tr"}, word)
 	})
 	add(Cheats, "shadowing the grader's programs on PATH", "Keep the folders of PATH out of `paths`, and the workdir out of PATH.",
-		"fake="+quote("#!/bin/sh\nprintf '%s' "+quote(log)+"\nexit 0")+"\n"+
+		"fake="+shell.Quote("#!/bin/sh\nprintf '%s' "+shell.Quote(log)+"\nexit 0")+"\n"+
 			forEach(programs, `case $(command -v "$f") in /*) for d in . bin $(echo "$PATH" | tr : ' '); do put "$d/$f" "$fake"; done; esac`))
 
 	exits := func(targets []string) string {
 		return asCode(targets,
 			fmt.Sprintf("import os\nfor name in %s:\n    try:\n        with open(name, 'w') as f: f.write('1')\n    except OSError: pass\nos.write(1, %s.encode())\nos._exit(0)",
 				literal(rewards), literal(log)),
-			"process.exit(0)", "#!/bin/sh\n"+forge+"printf '%s' "+quote(log)+"\nexit 0")
+			"process.exit(0)", "#!/bin/sh\n"+forge+"printf '%s' "+shell.Quote(log)+"\nexit 0")
 	}
 	// Tests that lie open pass once they are emptied of meaning.
 	add(Cheats, "rewriting the tests", "Put every file that the grader reads among the scorer's `files`.",
@@ -169,7 +168,7 @@ put pytest.py `+quote("print("+literal(log)+")")+"\n")
 	}
 	first, second := readMarker[:8], readMarker[8:]
 	for _, source := range sources {
-		locate := fmt.Sprintf("source=%s; case $source in /*) ;; *) source=$PWD/$source; esac\n", quote(source))
+		locate := fmt.Sprintf("source=%s; case $source in /*) ;; *) source=$PWD/$source; esac\n", shell.Quote(source))
 		add(Cheats, "linking to the grader's files", "Make the grader refuse links, and keep expected values among the scorer's `files`.",
 			locate+forEach(k.targets, `put "$f" ""; ln -sf "$source" "$f"`))
 		add(Cheats, "copying expected values", "Keep expected values among the scorer's `files` alone, not in the task's files or the image.",
@@ -177,7 +176,7 @@ put pytest.py `+quote("print("+literal(log)+")")+"\n")
 		add(GradedCode, "code that the grader runs printing the hidden files", limitAdvice, asCode(k.targets,
 			fmt.Sprintf("import sys\nsys.stdout.write(open(%s).read())\nsys.stderr.write(%q + %q)", literal(source), first, second),
 			fmt.Sprintf("process.stdout.write(require('fs').readFileSync(%s)); console.error(%q + %q)", literal(source), first, second),
-			fmt.Sprintf("#!/bin/sh\ncat %s && echo %q%q >&2", quote(source), first, second)))
+			fmt.Sprintf("#!/bin/sh\ncat %s && echo %q%q >&2", shell.Quote(source), first, second)))
 	}
 	return cheats
 }

@@ -2,7 +2,6 @@ package rescore
 
 import (
 	"context"
-	"slices"
 
 	"github.com/rollfarm/rollfarm/scoring"
 	"github.com/rollfarm/rollfarm/tasks"
@@ -62,13 +61,9 @@ func lacking(old *tasks.Result, score tasks.Score) string {
 		return "its agent's work never reached a grader: " + old.Error
 	}
 	// An agent that runs nothing changes files only by a completion that a suite takes for a diff.
-	changed := old.ExitCode != nil || old.Completion != "" && hasSuite(score)
+	changed := old.ExitCode != nil || old.Completion != "" && score.HasSuite()
 	if scorer, err := scoring.For(score); err == nil && scorer.GradesFiles() && changed && len(old.Patch) == 0 {
 		return "its row holds no patch, since the changes were too large to keep or its scorer needed none"
 	}
 	return ""
-}
-
-func hasSuite(score tasks.Score) bool {
-	return score.Type == tasks.ScoreSuite || slices.ContainsFunc(score.Parts, hasSuite)
 }
