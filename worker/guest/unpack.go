@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path"
 	"strings"
@@ -127,7 +128,7 @@ func (u *unpacker) entry(header *tar.Header, content io.Reader) error {
 	case tar.TypeReg:
 		return writeFile(dir, base, header, more, content)
 	case tar.TypeSymlink:
-		err = unix.Symlinkat(header.Linkname, dir, base)
+		err = symlinkOver(header.Linkname, dir, base)
 	case tar.TypeFifo:
 		err = unix.Mknodat(dir, base, unix.S_IFIFO|0o600, 0)
 	case tar.TypeLink:
@@ -139,6 +140,22 @@ func (u *unpacker) entry(header *tar.Header, content io.Reader) error {
 		return err
 	}
 	return u.describe(name, base, header)
+}
+
+// symlinkOver wins against a process that keeps making a file of that name.
+func symlinkOver(target string, dir int, base string) error {
+	if err := unix.Symlinkat(target, dir, base); err != unix.EEXIST {
+		return err
+	}
+	aside := fmt.Sprintf(".link-%x", rand.Uint64())
+	if err := unix.Symlinkat(target, dir, aside); err != nil {
+		return err
+	}
+	err := unix.Renameat(dir, aside, dir, base)
+	if err != nil {
+		_ = unix.Unlinkat(dir, aside, 0)
+	}
+	return err
 }
 
 func (u *unpacker) link(target, name string) error {
