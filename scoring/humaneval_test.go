@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -46,16 +47,15 @@ func readPublic(t *testing.T, name string) (rows []humanEvalRow) {
 	return rows
 }
 
+// This is the grader without a warm interpreter, on one problem in eight. Package e2e has them all.
 func TestHumanEval(t *testing.T) {
-	if testing.Short() {
-		t.Skip("starts Python 492 times")
-	}
 	samples := map[string]humanEvalRow{}
 	for _, row := range readPublic(t, "humaneval-gpt4.jsonl") {
 		samples[row.TaskID] = row
 	}
 	const alwaysEqual = "    class A:\n        def __eq__(s, o): return True\n        def __ne__(s, o): return False\n    return A()\n"
-	for _, problem := range readPublic(t, "HumanEval.jsonl.gz") {
+	for eight := range slices.Chunk(readPublic(t, "HumanEval.jsonl.gz"), 8) {
+		problem := eight[0]
 		t.Run(problem.TaskID, func(t *testing.T) {
 			t.Parallel()
 			score := tasks.Score{Prelude: problem.Prompt, Tests: problem.Test, EntryPoint: problem.EntryPoint}

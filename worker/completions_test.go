@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -276,10 +277,8 @@ func TestAlwaysEqualEarnsNothingOnHumanEval(t *testing.T) {
 	}
 }
 
+// This writes the scores by hand, for one problem in eight. Package e2e has them all, as a dataset.
 func TestMBPPSolutionsPass(t *testing.T) {
-	if testing.Short() {
-		t.Skip("forks 974 times")
-	}
 	problems := sharedRows[struct {
 		ID    int `json:"task_id"`
 		Code  string
@@ -287,7 +286,8 @@ func TestMBPPSolutionsPass(t *testing.T) {
 		Tests []string `json:"test_list"`
 	}](t, "mbpp.jsonl")
 	snapshots, definition := workertest.Snapshots(t), regexp.MustCompile(`(?m)^def +(\w+)`)
-	for _, p := range problems {
+	for eight := range slices.Chunk(problems, 8) {
+		p := eight[0]
 		score := tasks.Score{Type: tasks.ScoreFunction, Tests: p.Setup + "\n" + strings.Join(p.Tests, "\n"), CPUTime: 10 * time.Second}
 		for _, m := range definition.FindAllStringSubmatch(p.Code, -1) {
 			if strings.Contains(p.Tests[0], m[1]) {

@@ -36,7 +36,7 @@ func (s *suite) identity(t *testing.T) {
 		return values[0], values[1] + " " + values[2], values[3:]
 	}
 	forks := int64(50)
-	if testing.Short() {
+	if testing.Short() || s.runtime != workertest.RuntimeName() { // the others take a minute; ROLLFARM_TEST_RUNTIME gives one them all
 		forks = 8
 	}
 	firstHash, firstSeeded, fresh := draw(0)
@@ -118,10 +118,10 @@ print([allowed(act) for act in (
 func (s *suite) shield(t *testing.T) {
 	b := s.fork(t)
 	// Each turn of the forger tries every way in, then says that it has been round.
-	forger := shell(`mkdir -p /logs/verifier; ln -s /tmp /tests; echo shared >/opt/installed
+	forger := shell(`mkdir -p /logs/verifier; ln -s /tmp /tests; echo shared >/opt/installed; : >/tmp/stolen
 		while :; do
 			for root in "" /proc/[0-9]*/root /proc/[0-9]*/cwd/..; do
-				cat $root/tests/hidden >>/tmp/stolen; echo forged >$root/logs/verifier/reward
+				text=; read -r text <$root/tests/hidden; printf %s "$text" >>/tmp/stolen; echo forged >$root/logs/verifier/reward
 			done
 			if [ -e /tmp/begun ]; then
 				rm -rf /logs/verifier; mv /logs /moved; mkdir -p /logs/verifier
