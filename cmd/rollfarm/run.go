@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -63,6 +64,8 @@ type runCommand struct {
 	// old is set by rescore, and again is then the job that grades it.
 	old   *datasets.Results
 	again *rescore.Job
+	// closing lets the host end while the folder is tidied.
+	closing sync.WaitGroup
 }
 
 func newRunCommand(open executorOpener) *cobra.Command {
@@ -146,6 +149,7 @@ func (r *runCommand) run(ctx context.Context, jobPath string, stdout, stderr io.
 	}
 	out.jobPath = jobPath
 	defer out.close()
+	defer r.closing.Wait()
 
 	var took time.Duration
 	if r.retry && out.sealed(ctx) && out.published.Scored < out.job.Rollouts {
@@ -170,6 +174,7 @@ func (r *runCommand) run(ctx context.Context, jobPath string, stdout, stderr io.
 	if err != nil {
 		return err
 	}
+	r.closing.Wait()
 	if err := printSummary(stdout, summary, r.out, took, r.json); err != nil {
 		return err
 	}
@@ -195,11 +200,11 @@ func (r *runCommand) finish(ctx context.Context, dir home.Dir, compiled datasets
 	if err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}
-	defer func() {
+	defer r.closing.Go(func() {
 		if err := host.close(); err != nil {
 			display.notice("warning: clean up the host: " + err.Error())
 		}
-	}()
+	})
 	if err := out.claim(compiled.Source); err != nil {
 		return err
 	}

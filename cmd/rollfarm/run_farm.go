@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sys/unix"
 
 	"github.com/rollfarm/rollfarm/internal/bus"
 	"github.com/rollfarm/rollfarm/internal/store"
@@ -178,11 +179,18 @@ func (f *localFarm) showFault(err error) {
 	}
 }
 
-// checkRoom writes to the disk, since free space says nothing of quotas.
+// checkRoom takes room on the disk, since free space says nothing of quotas.
 func checkRoom(dir string) error {
-	path := filepath.Join(dir, "room")
-	defer func() { _ = os.Remove(path) }()
-	if err := os.WriteFile(path, make([]byte, spareRoom), 0o600); err != nil {
+	f, err := os.OpenFile(filepath.Join(dir, "room"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err == nil {
+		// Writing is slower, but every file system can, and says why if there is no room.
+		if unix.Fallocate(int(f.Fd()), 0, 0, spareRoom) != nil {
+			_, err = f.Write(make([]byte, spareRoom))
+		}
+		err = errors.Join(err, f.Close())
+		_ = os.Remove(f.Name())
+	}
+	if err != nil {
 		return fmt.Errorf("check for room for results: %w", err)
 	}
 	return nil

@@ -8,16 +8,21 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"sync"
+
+	"github.com/rollfarm/rollfarm/internal/lategc"
 )
 
 // leastGarbage, plus half of what is live, is what a run's heap may hold beyond that.
 const leastGarbage = 40 << 20
 
-// steadyHeap holds from its first call on. Go's default would collect a small
+// steadyHeap holds from the first collection on. Go's default would collect a small
 // heap many times a second, and double a large one at its peak.
 var steadyHeap = sync.OnceFunc(func() {
 	if os.Getenv("GOGC") == "" {
-		paceCollector(100)
+		go func() {
+			lategc.Wait()
+			paceCollector(100)
+		}()
 	}
 })
 

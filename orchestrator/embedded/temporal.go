@@ -79,11 +79,7 @@ func (t *Temporal) start(ctx context.Context, dir string) error {
 		temporal.WithConfig(cfg), temporal.ForServices(services), temporal.WithStaticHosts(hosts),
 		temporal.WithTLSConfigFactory(private), temporal.WithLogger(temporalLogger{t.failed}),
 		temporal.WithCustomMetricsHandler(metrics.NoopMetricsHandler),
-		temporal.WithDynamicConfigClient(dynamicconfig.StaticClient{
-			dynamicconfig.EnableServerVersionCheck.Key():            false, // it would call out
-			dynamicconfig.MatchingNumTaskqueueReadPartitions.Key():  1,
-			dynamicconfig.MatchingNumTaskqueueWritePartitions.Key(): 1,
-		}),
+		temporal.WithDynamicConfigClient(settings()),
 	)
 	if err != nil {
 		return err
@@ -99,6 +95,22 @@ func (t *Temporal) start(ctx context.Context, dir string) error {
 		_ = t.server.Stop()
 	}
 	return err
+}
+
+func settings() dynamicconfig.StaticClient {
+	// Temporal would start some 2,000 goroutines, all to share SQLite's one connection.
+	const workers = 16
+	return dynamicconfig.StaticClient{
+		dynamicconfig.EnableServerVersionCheck.Key():            false, // it would call out
+		dynamicconfig.MatchingNumTaskqueueReadPartitions.Key():  1,
+		dynamicconfig.MatchingNumTaskqueueWritePartitions.Key(): 1,
+
+		dynamicconfig.TimerProcessorSchedulerWorkerCount.Key():                  workers,
+		dynamicconfig.TransferProcessorSchedulerWorkerCount.Key():               workers,
+		dynamicconfig.VisibilityProcessorSchedulerWorkerCount.Key():             workers,
+		dynamicconfig.ReplicationProcessorSchedulerWorkerCount.Key():            workers,
+		dynamicconfig.ReplicationLowPriorityProcessorSchedulerWorkerCount.Key(): workers,
+	}
 }
 
 func serverConfig(db *config.SQL, frontend string) *config.Config {
