@@ -212,5 +212,8 @@ func (s *Server) seal(ctx context.Context, job Job) (reopen []int64, err error) 
 	if err == nil && s.config.records != nil {
 		err = s.config.records.seal(ctx, summary)
 	}
+	if err == nil && s.config.OnSeal != nil {
+		s.config.OnSeal(job.ID)
+	}
 	return nil, err
 }

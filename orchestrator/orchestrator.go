@@ -76,7 +76,8 @@ type Config struct {
 	// OnStall hears of each step that fails, and how often it has been tried.
 	// It is tried again without end.
 	OnStall func(err error, tries int)
-
+	// OnSeal hears that a job has its summary, a little before Temporal does.
+	OnSeal func(jobID string)
 	// OnFatal hears that Temporal will give this server no more tasks.
 	OnFatal func(error)
 

@@ -19,7 +19,7 @@ import (
 
 var (
 	wanted    = flag.String("tables", "start,answer,sandboxes", "the tables to measure")
-	starts    = flag.Int("starts", 9, "rounds of the start table")
+	starts    = flag.Int("starts", 61, "rounds of the start table")
 	rounds    = flag.Int("rounds", 2, "rounds of the other tables")
 	answers   = flag.Int("answers", 20_000, "rollouts of the smaller job with no sandbox")
 	sandboxes = flag.Int("sandboxes", 500, "rollouts of the smaller job with sandboxes")
@@ -79,6 +79,9 @@ func startTable(ctx context.Context, scratch string) (table figure.Table, err er
 			usage, err := sum.run(ctx, scratch)
 			return milliseconds(usage.Wall), err
 		}},
+		{Name: "Floor: Temporal alone, on a copy of an empty database", Measure: func(ctx context.Context) (float64, error) {
+			return untilServing(ctx, bare, filepath.Join(scratch, "temporal-state"), filepath.Join(scratch, "temporal-cache"))
+		}},
 	}
 	if _, err := figure.Interleave(ctx, 1, contenders...); err != nil { // builds the image, and fills the page cache
 		return table, err
@@ -97,8 +100,8 @@ func startTable(ctx context.Context, scratch string) (table figure.Table, err er
 	return table, nil
 }
 
-func untilServing(ctx context.Context, program, dir string) (float64, error) {
-	cmd := rig.Command(ctx, program, dir)
+func untilServing(ctx context.Context, program, dir string, args ...string) (float64, error) {
+	cmd := rig.Command(ctx, program, append([]string{dir}, args...)...)
 	cmd.Stderr = os.Stderr
 	said, err := cmd.StdoutPipe()
 	began := time.Now()

@@ -194,17 +194,20 @@ func (r *runCommand) finish(ctx context.Context, dir home.Dir, compiled datasets
 	if err := out.prepare(); err != nil {
 		return err
 	}
-	temporal := newLazyTemporal(ctx, out.serversDir())
+	temporal := newLazyTemporal(ctx, out.serversDir(), dir.Cache())
 	defer temporal.close()
 	host, err := r.open(ctx, dir, r.host, compiled, out.hostDir(), display.notice)
 	if err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}
-	defer r.closing.Go(func() {
-		if err := host.close(); err != nil {
-			display.notice("warning: clean up the host: " + err.Error())
-		}
+	release := sync.OnceFunc(func() {
+		r.closing.Go(func() {
+			if err := host.close(); err != nil {
+				display.notice("warning: clean up the host: " + err.Error())
+			}
+		})
 	})
+	defer release()
 	if err := out.claim(compiled.Source); err != nil {
 		return err
 	}
@@ -226,6 +229,7 @@ func (r *runCommand) finish(ctx context.Context, dir home.Dir, compiled datasets
 		}
 	}
 	err = farm.run(ctx)
+	release()
 	if saveErr := metrics.save(filepath.Join(out.path, metricsFile)); saveErr != nil && err == nil {
 		display.notice("warning: " + saveErr.Error())
 	}

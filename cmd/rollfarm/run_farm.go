@@ -34,6 +34,9 @@ const (
 	spareRoom = 4 << 20
 )
 
+// errSealed ends a run without waiting for its workflow, whose history is about to be dropped.
+var errSealed = errors.New("the job is sealed")
+
 // localFarm is a whole farm in this process, for one job.
 type localFarm struct {
 	job     orchestrator.Job
@@ -91,6 +94,7 @@ func (f *localFarm) run(ctx context.Context) error {
 				fail(err)
 			}
 		},
+		OnSeal: func(string) { fail(errSealed) },
 	})
 	if err != nil {
 		return err
@@ -121,6 +125,9 @@ func (f *localFarm) run(ctx context.Context) error {
 	})
 	if err = server.Run(ctx, f.job); err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
+	}
+	if errors.Is(context.Cause(ctx), errSealed) {
+		err = nil
 	}
 	fail(nil)
 	server.Stop()

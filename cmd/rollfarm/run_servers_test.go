@@ -16,7 +16,9 @@ import (
 	"time"
 
 	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/temporal"
 
+	"github.com/rollfarm/rollfarm/internal/cache"
 	"github.com/rollfarm/rollfarm/orchestrator/embedded"
 )
 
@@ -95,4 +97,42 @@ func TestTemporalKeepsWorkflowsAcrossRestarts(t *testing.T) {
 	defer second.Close()
 	_, err = second.Client.DescribeWorkflowExecution(t.Context(), "kept", "")
 	must(err)
+}
+
+func TestSeededTemporalStartsEmptyWhateverTheCacheHolds(t *testing.T) {
+	t.Parallel()
+	must := (&project{t: t}).must
+	kept := &cache.Cache{Dir: t.TempDir()}
+	// isNew starts a workflow in dir, and reports whether it was not there already.
+	isNew := func(dir string) bool {
+		embedded.SeedTemporal(t.Context(), dir, kept)
+		if isMissing(filepath.Join(dir, "temporal-v1.db")) {
+			t.Fatal("no database was seeded")
+		}
+		server, err := embedded.StartTemporal(t.Context(), dir)
+		must(err)
+		defer server.Close()
+		options := client.StartWorkflowOptions{ID: "one", TaskQueue: "unserved", WorkflowExecutionErrorWhenAlreadyStarted: true}
+		_, err = server.Client.ExecuteWorkflow(t.Context(), options, "any")
+		if temporal.IsWorkflowExecutionAlreadyStartedError(err) {
+			return false
+		}
+		must(err)
+		return true
+	}
+	first := t.TempDir()
+	if !isNew(first) || !isNew(t.TempDir()) {
+		t.Error("a new folder holds another's workflow")
+	}
+	if isNew(first) {
+		t.Error("seeding replaced a database")
+	}
+	notes, _ := filepath.Glob(filepath.Join(kept.Dir, "temporal-*", "note"))
+	if len(notes) != 1 {
+		t.Fatalf("the cache holds %q, want one database", notes)
+	}
+	must(os.Truncate(notes[0], 8192))
+	if !isNew(t.TempDir()) {
+		t.Error("a damaged cache gave a database that is not empty")
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/rollfarm/rollfarm/internal/cache"
 	"github.com/rollfarm/rollfarm/orchestrator/embedded"
 )
 
@@ -19,7 +20,7 @@ type lazyTemporal struct {
 }
 
 // newLazyTemporal gives the server a head start where it can, since nothing else of a run takes as long to start.
-func newLazyTemporal(ctx context.Context, serversDir string) lazyTemporal {
+func newLazyTemporal(ctx context.Context, serversDir string, kept *cache.Cache) lazyTemporal {
 	var (
 		once   sync.Once
 		server *embedded.Temporal
@@ -27,7 +28,11 @@ func newLazyTemporal(ctx context.Context, serversDir string) lazyTemporal {
 	)
 	t := lazyTemporal{early: isMissing(serversDir) && checkRoom(filepath.Dir(serversDir)) == nil}
 	t.get = func() (*embedded.Temporal, error) {
-		once.Do(func() { server, err = embedded.StartTemporal(ctx, filepath.Join(serversDir, "temporal")) })
+		once.Do(func() {
+			dir := filepath.Join(serversDir, "temporal")
+			embedded.SeedTemporal(ctx, dir, kept)
+			server, err = embedded.StartTemporal(ctx, dir)
+		})
 		return server, err
 	}
 	t.close = sync.OnceFunc(func() {

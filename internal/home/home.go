@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
+	"github.com/rollfarm/rollfarm/internal/cache"
 )
 
 // Dir is the folder that holds everything rollfarm keeps between runs.
@@ -17,11 +18,11 @@ type Dir string
 func Open() (Dir, error) {
 	dir := os.Getenv("ROLLFARM_HOME")
 	if dir == "" {
-		cache, err := os.UserCacheDir()
+		caches, err := os.UserCacheDir()
 		if err != nil {
 			return "", fmt.Errorf("find a folder for caches: %w; set ROLLFARM_HOME", err)
 		}
-		dir = filepath.Join(cache, "rollfarm")
+		dir = filepath.Join(caches, "rollfarm")
 	}
 	dir, err := filepath.Abs(dir)
 	if err == nil {
@@ -37,6 +38,9 @@ func Open() (Dir, error) {
 func (d Dir) Path(names ...string) string {
 	return filepath.Join(append([]string{string(d)}, names...)...)
 }
+
+// Cache holds what can be made again, such as images and snapshots.
+func (d Dir) Cache() *cache.Cache { return &cache.Cache{Dir: d.Path("cache")} }
 
 // Blobs is the store of plans and the files that they name.
 func (d Dir) Blobs() blob.Dir { return blob.Dir(d.Path("blobs")) }

@@ -15,13 +15,15 @@ import (
 	"github.com/rollfarm/rollfarm/internal/atomicfile"
 )
 
+const databaseFile = "temporal-v1.db"
+
 // openDatabase describes the database in dir, and first makes it if it is missing.
 func openDatabase(dir string) (*config.SQL, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
 	}
-	path := filepath.Join(dir, "temporal-v1.db")
+	path := filepath.Join(dir, databaseFile)
 	if _, err = os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		err = createDatabase(path)
 	}

@@ -42,7 +42,7 @@ type Program struct{ Path, Digest string }
 
 // Open claims a folder in dir, and clears up after workers that died.
 func Open(dir home.Dir, notice func(string)) (*Host, error) {
-	h := &Host{Cache: &cache.Cache{Dir: dir.Path("cache")}, Notice: notice, Guest: sync.OnceValues(findGuest)}
+	h := &Host{Cache: dir.Cache(), Notice: notice, Guest: sync.OnceValues(findGuest)}
 	h.Cache.Remove = h.removeAsSandboxRoot
 	h.Cgroups = sync.OnceValue(func() *Cgroups { return openCgroups(h.RunDir) })
 	if err := h.claim(dir.Path("run")); err != nil {
