@@ -24,12 +24,16 @@ RACE = ./internal/... ./orchestrator/schedule ./orchestrator/direct ./worker/egr
 # The whole jobs that the lab runs; it has no network and is slow.
 LAB_JOBS = TestDemo|TestHumanEval|TestCommandAgent|TestKillAndResume
 
-.PHONY: build install dist demo test test-go test-race test-python test-peers test-models check-deploy test-firecracker test-cgroup2 lint bench bench-density host dev clean
+.PHONY: build build-race install dist demo test test-python test-peers test-models check-deploy test-firecracker test-cgroup2 lint bench bench-density host dev clean
 
 build:
 	@$(MANY_AT_ONCE) go list -deps ./cmd/... >/dev/null || echo "Trying again, with fewer downloads at once."
 	$(BUILD_PROGRAM) -o bin/ ./cmd/rollfarm
 	$(BUILD_GUEST) -o bin/ ./cmd/rollfarm-guest
+
+# Only fills Go's cache, for `make test`.
+build-race:
+	CGO_ENABLED=1 go build -race $(RACE) ./worker
 
 install: build
 	deploy/install-tree bin $(DESTDIR)$(PREFIX)
@@ -49,15 +53,8 @@ demo: host build
 	rm -rf out/demo
 	bin/rollfarm run examples/demo/job.yaml --out out/demo --allow-emulation
 
-# Side by side, since many tests mostly wait.
-test: dev build
-	$(MAKE) -k -j 2 -o dev -o build test-go test-python test-race
-
-# The longest start first.
-test-go: dev build
-	$(TEST) -p 3 -parallel 6 -timeout 40m ./e2e ./worker/sandbox/qemu $(filter-out $(shell go list $(RACE)),$(shell go list ./...))
-
-test-race: dev build
+test: dev build test-python
+	$(TEST) -parallel 6 -timeout 40m ./...
 	CGO_ENABLED=1 $(TEST) -race $(RACE)
 	CGO_ENABLED=1 $(TEST) -race -run 'TestWorker|TestAdmission|Pool' ./worker
 
