@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/big"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/rollfarm/rollfarm/tasks"
@@ -29,32 +30,42 @@ func (a answer) Grade(_ context.Context, r Request) (Grade, error) {
 		return Grade{}, &TaskError{Reason: "the task's expected answer is empty; give it one"}
 	}
 	text := reply(r.Work.Completion)
+	if !key.numeric && key.accepts(r.Work.Completion) { // the answer may itself look like a chat
+		text = r.Work.Completion
+	}
 	given, err := key.extract(a.Extract, text[max(0, len(text)-answerWindow):])
 	if err != nil {
 		return Grade{}, err
 	}
-	grade := Grade{Reward: 1}
-	switch {
-	case len(given) == 0:
-		grade = Grade{Output: "no answer was found"}
-	case len(given) > maxAnswers:
-		grade = Grade{Output: "too many answers were given"}
-	default:
-		grade.Output = fmt.Sprintf("the answer given is %.200q", given[0])
-		if len(given) > 1 {
-			grade.Output = fmt.Sprintf("the answers given are %.80q", given[:min(len(given), 8)])
-		}
-		// Every answer that was given must be right, so hedging gains nothing.
-		for _, one := range given {
-			if !key.accepts(one) {
-				grade.Reward = 0
-				break
-			}
-		}
-	}
+	grade := key.grade(given)
 	grade.Verdict = verdictOf(grade.Reward)
 	grade.Tests = []tasks.Test{{Name: "answer", Status: grade.Verdict, Message: grade.Output}}
 	return grade, nil
+}
+
+// grade wants every answer that was given to be right, so that hedging gains nothing, and the last to stand.
+func (k answerKey) grade(given []marked) Grade {
+	if len(given) == 0 {
+		return Grade{Output: "no answer was found"}
+	} else if len(given) > maxAnswers {
+		return Grade{Output: "too many answers were given"}
+	}
+	var texts []string
+	for _, m := range given {
+		texts = append(texts, m.text)
+	}
+	output := fmt.Sprintf("the answer given is %.200q", texts[0])
+	if len(texts) > 1 {
+		output = fmt.Sprintf("the answers given are %.80q", texts[:min(len(texts), 8)])
+	}
+	if slices.ContainsFunc(texts, func(text string) bool { return !k.accepts(text) }) {
+		return Grade{Output: output}
+	}
+	last := slices.MinFunc(given, func(a, b marked) int { return len(a.rest) - len(b.rest) })
+	if words := k.retraction(last.rest); words != "" {
+		return Grade{Output: fmt.Sprintf("%s, but it is taken back: %.200q", output, words)}
+	}
+	return Grade{Reward: 1, Output: output}
 }
 
 // answerKey is an expected answer.
@@ -69,8 +80,8 @@ func newAnswerKey(expected string, tolerance float64) answerKey {
 	// A dataset's column may hold the whole worked solution.
 	if at := strings.LastIndex(expected, "####"); at >= 0 {
 		expected = expected[at+len("####"):]
-	} else if boxes := boxed(expected); len(boxes) > 0 {
-		expected = boxes[len(boxes)-1].text
+	} else if found, _ := boxes(expected); len(found) > 0 {
+		expected = found[len(found)-1].text
 	}
 	key := answerKey{text: normalText(expected), tolerance: exactly(tolerance)}
 	key.number, key.numeric = parseQuantity(expected, false)
@@ -82,7 +93,8 @@ func (k answerKey) accepts(given string) bool {
 		q, ok := parseQuantity(given, true)
 		return ok && q.equals(k.number, k.tolerance)
 	}
-	return normalText(given) == k.text
+	// A whole reply is offered too, and no markup makes an answer so much longer.
+	return len(strings.TrimSpace(given)) <= 8*len(k.text)+4096 && normalText(given) == k.text
 }
 
 var (

@@ -53,19 +53,147 @@ func TestAnswers(t *testing.T) {
 		{tasks.Score{Expected: "7", Extract: "last_number"}, []string{"#### 8 is wrong, it is 7"}, []string{"7 is wrong, it is 8"}},
 		{tasks.Score{Expected: "7", Extract: `Result=(\S+)`}, []string{"Result=7.0 after 3"}, []string{"7", "Result=8 Result=7"}},
 	} {
-		for reward, completions := range [][]string{c.wrong, c.right} {
-			for _, completion := range completions {
-				if grade := answered(t, c.score, completion); grade.Reward != float64(reward) {
-					t.Errorf("%q against %q earns %g: %s", completion, c.score.Expected, grade.Reward, grade.Output)
-				}
+		expectAnswers(t, c.score, c.right, c.wrong)
+	}
+}
+
+func expectAnswers(t *testing.T, score tasks.Score, right, wrong []string) {
+	t.Helper()
+	for reward, completions := range [][]string{wrong, right} {
+		for _, completion := range completions {
+			if grade := answered(t, score, completion); grade.Reward != float64(reward) {
+				t.Errorf("%q against %q earns %g: %s", completion, score.Expected, grade.Reward, grade.Output)
 			}
 		}
 	}
 }
 
+var answerFrames = []string{
+	"%s", "#### %s", `\boxed{%s}`, "The answer is %s.", "So we get $%s$.", "Answer: **%s**", "<answer>%s</answer>",
+}
+
+func TestAPartOfAFormulaIsNoAnswer(t *testing.T) {
+	formulas := []string{
+		`\frac{1+\sqrt{5}}{3}`, `\frac{3}{x}`, `\frac{\pi}{3}`, `\frac\pi3`, `\binom{n}{3}`, `\sqrt[3]{x}`,
+		`\sqrt3`, `\sqrt 3`,
+		"3√2", "3 √2", "√ 3", "∛3", "√(3)", "sqrt(3)", "3sqrt(2)", "3 sqrt 2", `3 \sqrt{2}`, "3π", "3 π", "3 pi",
+		`3\,\pi`,
+		"π/3", "3/π", "3 / x", "3²", "3⁻¹", "3 ^ 2", "x^3", "e^(3)", "x**3", "(3)^2", "3_8", "a_3", "3⅓", "3⁄4",
+		"3x", "3 x",
+		"3i", "3k", "3e", "3(x+1)", "f(3)", "-(3)", "3 + 4", "4 + 3", "4 +3", "x - 3", "x-3", "3 - x", "3*y",
+		"y * 3", "2 × 3",
+		"3 ÷ 7", "2·3", "2 x 3", "3 + 3", "±3", `\pm 3`, "3 ± 1", "x > 3", "x <= 3", "x ≠ 3", `x \geq 3`, "3 < x",
+		"3:2", "1:3",
+		"log 3", `\ln 3`, `\sin(3)`, "|x+3|", `\lfloor 3 \rfloor`, "(3, 3)", "(x, 3)", `[3, \infty)`, `3.\overline{1}`,
+		"3 squared", "3 factorial", "3 hundred", "3 fifths", "3 and a half", "3 plus 4", "4 times 3",
+		"3 to the power of 2",
+		"the square root of 3", "half of 3", "less than 3", "negative 3", "minus 3", "- 3", "− 3", "3! + 1",
+	}
+	for _, frame := range answerFrames {
+		var wrong []string
+		for _, formula := range formulas {
+			wrong = append(wrong, fmt.Sprintf(frame, formula))
+		}
+		expectAnswers(t, tasks.Score{Expected: "3"}, nil, wrong)
+	}
+	expectAnswers(t, tasks.Score{Expected: "23"}, nil, []string{"2**3"})
+	expectAnswers(t, tasks.Score{Expected: "3"}, []string{
+		"The answer is 3!", "We have 3! Well done.", "The answer is 3 - a small number.", "Left:\n- 3 eggs",
+		"Answer:\n- 3",
+		"Total - 3", "It is *3*.", "It is _3_.", "* 3", "It costs $3/hour.", "He goes 3 times a week.",
+		"She has some (3).",
+		"It is 3m long.", "It is 3 m².", "the 3rd", "a 3-year plan", "1+2 -> 3", "<b>3</b>", "答案是3。", "1+2=<<1+2=3>>3",
+		`x \approx 3`, `\[ x = 3 \]`, "The answer is 3, i.e. few.", "It is +3.", "She needs at least 3 boxes.",
+		"It is Rs3",
+		"3!/2!=3", `The answer is \sqrt{9} = 3.`,
+	}, []string{"3!", `\boxed{3!}`, "#### 3!", "It is $3!$", "The answer is 3!.", "There are 3! ways.",
+		"Take 3. The answer is π."})
+}
+
+func TestSignsAndFractionsInEveryFrame(t *testing.T) {
+	for expected, spellings := range map[string][]string{
+		"-5": {"negative 5", "minus 5", "- 5", "− 5"}, "10/3": {"3⅓", "3 ⅓", "10⁄3"}, "-0.125": {"-⅛"},
+		"300": {"3 hundred"},
+	} {
+		for _, frame := range answerFrames {
+			for _, spelling := range spellings {
+				expectAnswers(t, tasks.Score{Expected: expected}, []string{fmt.Sprintf(frame, spelling)}, nil)
+			}
+		}
+	}
+}
+
+func TestARetractedAnswerFails(t *testing.T) {
+	for _, given := range []string{`It may be \boxed{12}.`, "#### 12\n", "The answer is 12.", "<answer>12</answer>",
+		"I get 12."} {
+		var right, wrong []string
+		for _, then := range []string{
+			`No wait, that is wrong. It is \boxed{`, `No, it is \boxed{1`, "No, that is wrong. The final answer is 15.",
+			"The correct answer is 15.", "Actually, it's 15.", "Wait, that's incorrect.", "Scratch that.",
+			"I made a mistake.",
+			"Hmm, that can't be right, I don't know.", "Correction: 15", "The answer is not 12.", "Sorry, I meant 15.",
+			"But 2 * 12 is not 30, so it should be 15.", "<answer>1", "I take that back.", "No wait, 15.",
+			"Actually no, 15.", "Actually, the result is 15.", "No, it's not.",
+		} {
+			wrong = append(wrong, given+" "+then)
+		}
+		for _, then := range []string{
+			"Wait, let me check. Yes, 12.", "That is not wrong.", "Tell me if I made a mistake.",
+			"This answer is correct.",
+			"No, that is wrong. Oh, it is 12 after all.", "So the final answer is 12.", "No other value works.",
+		} {
+			right = append(right, given+" "+then)
+		}
+		expectAnswers(t, tasks.Score{Expected: "12"}, right, wrong)
+	}
+	expectAnswers(t, tasks.Score{Expected: "12"},
+		[]string{`\boxed{12}. Check our answer: 2*12 = 24`, `\boxed{12}. Could it be 13? No, that is wrong.`,
+			`\boxed{12}. The answer is not 13.`,
+			`\boxed{12}. If the answer is 12, then 12/3 = 4.`, `\boxed{12}. It should be noted that 3 are red.`},
+		[]string{`\boxed{12} is wrong.`, "The answer is 12, no wait, 15.", `It is \boxed{12`})
+	expectAnswers(t, tasks.Score{Expected: "12", Extract: "boxed"}, nil,
+		[]string{`\boxed{12}. The final answer is 15.`})
+	expectAnswers(t, tasks.Score{Expected: "1/3"}, []string{`\boxed{1/3}. As a decimal, the answer is 0.33.`}, nil)
+	expectAnswers(t, tasks.Score{Expected: "B"},
+		[]string{`\boxed{B}. This answer is safe.`, `\boxed{B}. The final answer is option B.`},
+		[]string{`\boxed{B}. The final answer is C.`, `\boxed{B}. No, that is wrong.`, "Answer: B\nActually, it is C."})
+}
+
+func TestWhatIsNoAnswerHidesNone(t *testing.T) {
+	for _, expected := range []string{"12", "Paris"} {
+		for _, echo := range []string{
+			`\boxed{answer}`, `\boxed{\text{Your final answer}}`, `\boxed{<ANSWER>}`, `\boxed{...}`, `\boxed{\ldots}`,
+			"<answer> answer here </answer>", "<answer></answer>", "\n#### <answer>\n", "Answer: [your answer]\n",
+		} {
+			for _, frame := range []string{`\boxed{%s}`, "\nThe answer is %s.", "<answer>%s</answer>"} {
+				frame = "The format is " + echo + " So " + frame
+				expectAnswers(t, tasks.Score{Expected: expected},
+					[]string{fmt.Sprintf(frame, expected)}, []string{fmt.Sprintf(frame, "7")})
+			}
+		}
+	}
+	expectAnswers(t, tasks.Score{Expected: "answer"}, []string{`\boxed{answer}`}, nil)
+	expectAnswers(t, tasks.Score{Expected: "58"}, []string{
+		"The answer is consistent with the 3 checks above, so there are 58 people.",
+		"The answer is based on 3 checks. There are 58 people.", "Answer: there are 2 rooms, so 58 people fit.",
+		"The answer is that 58 people fit in 2 rooms.", "The answer is 58, so 2 rooms do.", `As \boxed{N}: \boxed{58}`,
+		`{"role": "teacher", "answer": 58, "confidence": 0.9}`, `{"role": "assistant", "result": 58}`,
+		`[{"role": "cook", "count": 58}]`, `{"role": "cook", "content": "58"}`,
+	}, []string{
+		"The answer is consistent with the 58 checks above, so there are 3 people.", `\boxed{\pi} \boxed{58}`,
+		`\boxed{\text{no solution}} \boxed{58}`, `{"answer": 3, "checks": 58}`,
+	})
+	for _, record := range []string{`{"name": "Ada", "role": "admin"}`, `[{"role": "user", "content": "Hi"}]`} {
+		chat, _ := json.Marshal([]map[string]string{{"role": "assistant", "content": record}})
+		expectAnswers(t, tasks.Score{Expected: record}, []string{record, string(chat)}, []string{`{"role": "admin"}`})
+	}
+	expectAnswers(t, tasks.Score{Expected: "Paris"}, []string{`{"role": "guide", "answer": "Paris"}`}, nil)
+}
+
 // Work that grew with the square of these would outlast the test's deadline.
 func TestHostileCompletionsEnd(t *testing.T) {
-	for _, piece := range []string{"{", `\boxed{`, `\boxed{1e999}`, "9", "1e999 ", "#### ", "answer: ", "<answer>", "```\n", "/*\n```\n```\n", `\frac{`, "[", "'"} {
+	for _, piece := range []string{"{", `\boxed{`, `\boxed{1e999}`, "9", "1e999 ", "#### ", "answer: ", "<answer>",
+		"```\n", "/*\n```\n```\n", `\frac{`, "[", "'", "(", "3! ", "no, it is 1. ", `\boxed{answer}`} {
 		completion := strings.Repeat(piece, 1<<20/len(piece))
 		for _, expected := range []string{"7", "seven"} {
 			if answered(t, tasks.Score{Expected: expected}, completion).Reward != 0 {
@@ -124,7 +252,9 @@ func TestSpellingsOfOneNumberMatch(t *testing.T) {
 }
 
 func FuzzAnswer(f *testing.F) {
-	for _, seed := range []string{"#### 1,000", `\boxed{\frac{1}{2}}`, "The answer is 7 or 8.", "<answer>7</answer>", "1e999 1 1/2 -7%", `\boxed{\`} {
+	for _, seed := range []string{"#### 1,000", `\boxed{\frac{1}{2}}`, "The answer is 7 or 8.",
+		"<answer>7</answer>", "1e999 1 1/2 -7%", `\boxed{\`,
+		"7. No, it is - 8!", `{"answer": "3⅓√(7)"}`} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, completion string) {

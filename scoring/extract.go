@@ -35,17 +35,28 @@ func quotedOnItsLine(text string, at int) bool {
 	return strings.Count(line, `"`)%2 == 1 || strings.HasSuffix(line, "'") || strings.HasSuffix(line, "`")
 }
 
+type chatMessage struct {
+	Role      string
+	Content   json.RawMessage
+	ToolCalls json.RawMessage `json:"tool_calls"`
+}
+
+var chatRoles = []string{"system", "developer", "user", "assistant", "model", "tool", "function"}
+
+// isSpoken tells a message from other JSON that has the key "role", which may be the very answer.
+func (m chatMessage) isSpoken() bool {
+	return slices.Contains(chatRoles, m.Role) && (m.Content != nil || m.ToolCalls != nil)
+}
+
 // lastMessage returns the assistant's last words if text is a chat in JSON, or else text.
 func lastMessage(text string) string {
 	list := strings.TrimSpace(text)
 	if strings.HasPrefix(list, "{") {
 		list = "[" + list + "]"
 	}
-	var messages []struct {
-		Role    string
-		Content json.RawMessage
-	}
-	if !strings.HasPrefix(list, "[") || json.Unmarshal([]byte(list), &messages) != nil || len(messages) == 0 || messages[0].Role == "" {
+	var messages []chatMessage
+	if !strings.HasPrefix(list, "[") || json.Unmarshal([]byte(list), &messages) != nil ||
+		!slices.ContainsFunc(messages, chatMessage.isSpoken) {
 		return text
 	}
 	for _, message := range slices.Backward(messages) {
