@@ -85,15 +85,15 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithCancel(waiting.ctx)
 	defer cancel()
 	defer context.AfterFunc(r.Context(), cancel)()
-	response, err := e.persist(ctx, c)
-	switch {
-	case err == nil:
-		defer func() { _ = response.Body.Close() }()
-		e.relay(ctx, w, c, response)
+	switch o := e.persist(ctx, c); {
+	case o.err == nil:
+		defer discard(o.response)
+		defer e.watch(c, o)()
+		e.relay(ctx, w, c, o.response)
 	case waiting.ctx.Err() != nil:
 		http.Error(w, "rollfarm: this rollout has spent its agent.endpoint_time", http.StatusForbidden)
 	default:
-		http.Error(w, e.secrets.text(fmt.Sprintf("rollfarm: the endpoint %s: %v", e.name, err)), http.StatusBadGateway)
+		http.Error(w, e.secrets.text(fmt.Sprintf("rollfarm: the endpoint %s: %v", e.name, o.err)), http.StatusBadGateway)
 	}
 }
 
@@ -112,8 +112,9 @@ func (s *Session) readBody(w http.ResponseWriter, r *http.Request) (body []byte,
 	return body, func() { s.bodies.Release(used) }, err
 }
 
-func (e *endpoint) send(ctx context.Context, c call) (*http.Response, error) {
-	return e.sendVia(ctx, e.session.gateway, e.session.gateway.endpoints, c)
+func (e *endpoint) send(ctx context.Context, c call) outcome {
+	response, err := e.sendVia(ctx, e.session.gateway, e.session.gateway.endpoints, c)
+	return examine(c, response, err)
 }
 
 // sendVia makes one try, with the key. It follows no redirect.

@@ -2,14 +2,10 @@ package egress
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"regexp"
 	"strconv"
-	"strings"
-	"sync"
 	"time"
 )
 
@@ -19,70 +15,67 @@ const (
 	rateLimitedTries = 8
 	// LongestRetryAfter is the most that a server may ask for and not count as down.
 	LongestRetryAfter = 5 * time.Minute
-	// controlBackoffs is how long a control may take, in backoffs: a minute.
-	controlBackoffs = 120
 )
 
 // failure is a request that got no proper answer, by a fault not yet assigned.
 type failure struct {
-	path, model string
-	post, chat  bool
-	version     string // Anthropic's API answers no request without one
-	reason      string
+	path, model        string
+	post, chat, stream bool
+	version            string // Anthropic's API answers no request without one
+	reason             string
 	// down says that a control failed too.
 	down bool
 }
 
 // patience returns how many tries an outcome deserves; zero means that it is an answer.
-func patience(response *http.Response, err error) int {
-	if IsRefusal(err) {
+func (o outcome) patience() int {
+	if IsRefusal(o.err) {
 		return 1
-	} else if err != nil {
+	} else if o.err != nil {
 		return tries
 	}
-	switch code := response.StatusCode; {
+	switch code := o.status; {
 	case code == http.StatusTooManyRequests:
 		return rateLimitedTries
 	case code == http.StatusUnauthorized, code == http.StatusPaymentRequired, code == http.StatusForbidden:
 		return 1
 	case code >= 500 && code != http.StatusNotImplemented && code != http.StatusHTTPVersionNotSupported:
 		return tries
+	case o.reported != nil: // vLLM calls any error in a stream a bad request, even its engine's death
+		return 1
 	}
 	return 0
 }
 
 // persist sends c until it gets an answer or runs out of tries, and returns the last outcome.
-func (e *endpoint) persist(ctx context.Context, c call) (*http.Response, error) {
+func (e *endpoint) persist(ctx context.Context, c call) outcome {
 	for try := 1; ctx.Err() == nil; try++ {
 		e.judging.Lock()
 		known := e.current()
 		e.judging.Unlock()
 
-		response, err := e.send(ctx, c)
-		limit := patience(response, err)
+		o := e.send(ctx, c)
+		limit := o.patience()
 		if limit == 0 {
-			e.recover(c, response.StatusCode)
-			return response, nil
+			e.recover(c, o.status)
+			return o
 		}
-		if ctx.Err() != nil && err != nil {
+		if ctx.Err() != nil && o.err != nil {
 			if try == 1 {
 				e.suspect(c, "it did not answer")
 			}
 			break
-		} else if err != nil {
-			e.suspect(c, err.Error())
-		} else {
-			e.suspect(c, fmt.Sprintf("it answered %d %s", response.StatusCode, http.StatusText(response.StatusCode)))
 		}
-		wait := e.delay(response, try)
+		e.suspect(c, o.String())
+		wait := e.delay(o.response, try)
 		if try >= limit || wait > LongestRetryAfter || known != nil && known.down {
 			e.judge(ctx)
-			return response, err
+			return o
 		}
-		discard(response)
+		discard(o.response)
 		sleep(ctx, wait)
 	}
-	return nil, ctx.Err()
+	return outcome{err: ctx.Err()}
 }
 
 func (e *endpoint) delay(response *http.Response, try int) time.Duration {
@@ -113,7 +106,10 @@ func (e *endpoint) current() *failure {
 
 func (e *endpoint) suspect(c call, reason string) {
 	u := useOf(c)
-	f := &failure{path: u.path, model: u.model, chat: u.chat, post: c.method == http.MethodPost, version: c.header.Get("Anthropic-Version"), reason: e.secrets.text(reason)}
+	f := &failure{
+		path: u.path, model: u.model, chat: u.chat, post: c.method == http.MethodPost, stream: asksForStream(c),
+		version: c.header.Get("Anthropic-Version"), reason: e.secrets.text(reason),
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.failure == nil || !e.failure.down {
@@ -123,13 +119,24 @@ func (e *endpoint) suspect(c call, reason string) {
 
 // recover forgets a failure once the same path answers again.
 func (e *endpoint) recover(c call, status int) {
-	if status/100 == 2 && c.method == http.MethodPost {
-		e.session.gateway.answered.add(e.url.String(), c)
-	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if f := e.failure; f != nil && f.path == c.url.Path && (status/100 == 2 || !f.down) {
 		e.failure = nil
+	}
+}
+
+// watch notes a POST that has worked. What it returns takes that back if its stream then reported an error.
+func (e *endpoint) watch(c call, o outcome) (ended func()) {
+	if o.status/100 != 2 || c.method != http.MethodPost {
+		return func() {}
+	}
+	undo := e.session.gateway.answered.add(e.url.String(), c)
+	return func() {
+		if reported := o.lateError(); reported != nil {
+			undo()
+			e.suspect(c, "its stream ended with the error: "+reported.Message)
+		}
 	}
 }
 
@@ -153,81 +160,6 @@ func (e *endpoint) judge(ctx context.Context) {
 	}
 }
 
-// works sends a control: a request for one token, with none of the agent's text,
-// and with a path and a model that have worked before, if any have.
-func (e *endpoint) works(ctx context.Context, f failure) bool {
-	worked, proven := e.session.gateway.answered.like(e.url.String(), f.path)
-	if !proven {
-		status, ok := e.control(ctx, f)
-		if usual := e.usualChat(f); !ok && status != 0 && f != usual {
-			status, _ = e.control(ctx, usual)
-			return status/100 == 2
-		}
-		return ok
-	}
-	status, ok := e.control(ctx, f.at(worked))
-	// A healthy path that is not for chats may crash on one, so another must decide.
-	if status == http.StatusInternalServerError && !worked.chat {
-		f.chat = f.chat && f.path != worked.path
-		if worked, _ = e.session.gateway.answered.like(e.url.String(), ""); !worked.chat {
-			return e.worksElsewhere(ctx, f)
-		}
-		status, ok = e.control(ctx, f.at(worked))
-	}
-	return ok || e.key == "" && denied(status) // the agent brings its own key
-}
-
-// worksElsewhere asks chat paths that have never worked. The key has, so a denial
-// is of the agent's path or model, and shows that the server is up.
-func (e *endpoint) worksElsewhere(ctx context.Context, f failure) bool {
-	status, ok := e.control(ctx, e.usualChat(f))
-	if f.chat && status/100 != 2 && f != e.usualChat(f) {
-		status, ok = e.control(ctx, f)
-	}
-	return ok || denied(status)
-}
-
-func denied(status int) bool { return status >= 401 && status <= 403 }
-
-func (e *endpoint) usualChat(f failure) failure {
-	return f.at(use{path: strings.TrimSuffix(e.url.Path, "/") + "/chat/completions", model: f.model})
-}
-
-// at aims a failure's control elsewhere.
-func (f failure) at(u use) failure {
-	f.path, f.model, f.post = u.path, u.model, true
-	return f
-}
-
-// control returns the status, or zero if there was none, and whether it is an answer.
-func (e *endpoint) control(ctx context.Context, f failure) (status int, ok bool) {
-	c := call{method: http.MethodGet, url: *e.url, header: http.Header{}}
-	c.url.Path, c.url.RawPath = f.path, ""
-	if f.post {
-		c.method = http.MethodPost
-		c.body, _ = json.Marshal(map[string]any{"model": f.model, "max_tokens": 1, "messages": []map[string]string{{"role": "user", "content": "Hi"}}})
-		c.header.Set("Content-Type", "application/json")
-	}
-	if f.version != "" {
-		c.header.Set("Anthropic-Version", f.version)
-	}
-	for try := 1; ; try++ {
-		limited, cancel := context.WithTimeout(ctx, controlBackoffs*e.session.gateway.backoff)
-		response, err := e.send(limited, c)
-		discard(response)
-		cancel()
-		if err != nil {
-			return 0, false
-		}
-		// The agent may have used up the rate itself, so the control gets a quiet spell.
-		wait := e.delay(response, tries)
-		if response.StatusCode != http.StatusTooManyRequests || try > 1 || wait > LongestRetryAfter {
-			return response.StatusCode, patience(response, nil) == 0
-		}
-		sleep(ctx, wait)
-	}
-}
-
 // Outage ends the sandbox's requests, and says which endpoint stayed down, if any did.
 func (s *Session) Outage(ctx context.Context) error {
 	s.Close()
@@ -242,67 +174,6 @@ func (s *Session) Outage(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// answered remembers, for each endpoint, the first POST that each path took.
-type answered struct {
-	mu   sync.Mutex
-	uses map[[2]string]use // by endpoint and path
-}
-
-const maxAnswered = 1024
-
-func (a *answered) add(endpoint string, c call) {
-	key := [2]string{endpoint, c.url.Path}
-	a.mu.Lock()
-	_, known := a.uses[key]
-	full := len(a.uses) >= maxAnswered
-	a.mu.Unlock()
-	if known || full {
-		return
-	}
-	u := useOf(c)
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.uses == nil {
-		a.uses = map[[2]string]use{}
-	}
-	a.uses[key] = u
-}
-
-// like returns the wanted path's use if that has answered, and otherwise, or for "", any: a chat if it can.
-func (a *answered) like(endpoint, wanted string) (best use, ok bool) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if u, ok := a.uses[[2]string{endpoint, wanted}]; ok && wanted != "" {
-		return u, true
-	}
-	for key, u := range a.uses {
-		if key[0] == endpoint && (!ok || u.chat && !best.chat || u.chat == best.chat && u.path < best.path) {
-			best, ok = u, true
-		}
-	}
-	return best, ok
-}
-
-// use is what a control may borrow from a request.
-type use struct {
-	path, model string
-	chat        bool
-}
-
-var chatPath = regexp.MustCompile(`/(chat|chat/completions|messages)$`)
-
-// useOf knows a chat by both path and body, since an agent can add messages to any body.
-func useOf(c call) use {
-	var (
-		request  map[string]json.RawMessage // a struct would also take "Model", which the server ignores
-		model    string
-		messages []struct{}
-	)
-	_ = json.Unmarshal(c.body, &request)
-	_, _ = json.Unmarshal(request["model"], &model), json.Unmarshal(request["messages"], &messages)
-	return use{c.url.Path, fmt.Sprintf("%.256s", model), len(messages) > 0 && chatPath.MatchString(c.url.Path)}
 }
 
 func discard(response *http.Response) {

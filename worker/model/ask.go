@@ -77,6 +77,11 @@ func (c *conversation) ask(ctx context.Context) (reply, error) {
 				c.Row.Stderr += "rollfarm: the endpoint works, but not on this conversation: " + f.reason + "\n"
 				return r, ending(tasks.AgentRejected)
 			}
+			// Some servers need their own fields back, and some refuse them. The trials take turns.
+			if f.cause == refused && len(c.extras) > 0 {
+				c.withoutExtras = !c.withoutExtras
+				next.messages = c.messages()
+			}
 		default:
 			return r, c.outage(f)
 		}
@@ -88,6 +93,9 @@ func (c *conversation) unlessDown(ctx context.Context, limit error) error {
 	bounded, cancel := context.WithTimeout(ctx, controlBackoffs*c.backoff())
 	defer cancel()
 	_, f := c.persist(bounded, c.control(), 1)
+	if f != nil && f.cause == refused && len(c.extras) > 0 && wantsSignature.MatchString(f.reason) {
+		_, f = c.persist(bounded, request{c.history[:c.opening], controlTokens}, 1)
+	}
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()

@@ -1,12 +1,13 @@
 package model
 
 import (
-	"cmp"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
+
+	"github.com/rollfarm/rollfarm/worker/apierror"
 )
 
 // cause is what a failed request says of where the fault lies.
@@ -80,9 +81,13 @@ func classify(response *http.Response, body []byte, problem error) *failure {
 	if problem != nil {
 		f.reason += " with " + problem.Error()
 	}
-	message, isError := messageIn(body)
-	if message != "" {
+	reported := apierror.Parse(body)
+	if message := apierror.Explain(body).Message; message != "" {
 		f.reason += ": " + message
+	}
+	// vLLM calls any error in a 200 a bad request, so only the codes that are never the request's doing are believed.
+	if status/100 == 2 && reported != nil && slices.Contains([]int{402, 429, 503, 529}, reported.Status) {
+		status = reported.Status
 	}
 	switch {
 	case status == http.StatusNotFound:
@@ -96,7 +101,7 @@ func classify(response *http.Response, body []byte, problem error) *failure {
 	case status >= 500, status/100 == 2, status == http.StatusRequestTimeout, status == http.StatusConflict:
 		f.cause = broken
 	}
-	if status/100 == 2 && !isError {
+	if status/100 == 2 && reported == nil {
 		return f
 	}
 	// An error may go on to quote the model, so the wording that comes first is the server's own.
@@ -110,24 +115,4 @@ func classify(response *http.Response, body []byte, problem error) *failure {
 		}
 	}
 	return f
-}
-
-// messageIn returns the words of an answer, and whether it has one of the usual forms of an error.
-func messageIn(body []byte) (message string, isError bool) {
-	var outer struct {
-		Error           json.RawMessage
-		Message, Detail text
-		Choices         []json.RawMessage
-	}
-	if json.Unmarshal(body, &outer) != nil {
-		return strings.TrimSpace(string(body)), false
-	}
-	var inner struct{ Message text }
-	if json.Unmarshal(outer.Error, &inner) != nil {
-		_ = json.Unmarshal(outer.Error, &inner.Message) // or there is none
-	}
-	if message = string(cmp.Or(inner.Message, outer.Message, outer.Detail)); message == "" && outer.Choices == nil {
-		return string(body), false
-	}
-	return strings.TrimSpace(message), message != ""
 }

@@ -73,8 +73,17 @@ func TestWhoIsToBlame(t *testing.T) {
 		"a web page":       {mt.Status(200, "<html>maximum context length"), "other than a completion: <html>", "rejected"},
 		"an aborted reply": {mt.Reply("abort", nil), `ended with "abort"`, "rejected"},
 		"a lack of room":   {mt.Reply("insufficient_system_resource", map[string]any{"content": "def"}), `ended with "insuff`, "rejected"},
-		"half an answer":   {breakOff, "broke off", "rejected"},
-		"a flood":          {mt.Status(200, strings.Repeat(" ", 17<<20)), "larger than 16 MiB", "output_limit"},
+		"no credit, by 400": {mt.Status(400, `{"error": {"message": "Your credit balance is too low"}}`),
+			"too low$", "rejected"},
+		"an error beside a reply": {mt.Status(200, `{"error": {"message": "died"}, "choices": [{"text": "de"}]}`),
+			"died$", "rejected"},
+		"an error in a choice": {mt.Status(200, `{"choices": [{"text": "de", "error": {"message": "died"}}]}`),
+			"died$", "rejected"},
+		"an error in a stream": {mt.Status(200, "data: {}\n\ndata: {\"error\": \"died\"}\n\n"), "died$", "rejected"},
+		"overloaded, by 200": {mt.Status(200, `{"error": {"type": "overloaded_error", "message": "Busy"}}`),
+			"Busy$", "error"},
+		"half an answer": {breakOff, "broke off", "rejected"},
+		"a flood":        {mt.Status(200, strings.Repeat(" ", 17<<20)), "larger than 16 MiB", "output_limit"},
 	} {
 		for _, works := range []bool{false, true} {
 			t.Run(fmt.Sprint(name, ", the control passes: ", works), func(t *testing.T) {

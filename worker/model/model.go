@@ -65,6 +65,8 @@ type Agent struct {
 	uncounted bool
 	// newTokenField says that the server wants max_completion_tokens for max_tokens.
 	newTokenField bool
+	// withoutExtras says that the server refused a request that held its own fields.
+	withoutExtras bool
 }
 
 // Outcome is how a conversation ended.
@@ -84,6 +86,8 @@ type conversation struct {
 	history []wireMessage
 	opening int
 	callIDs map[string]bool
+	// extras belong to the replies in history, by their place in it.
+	extras map[int]replyExtras
 
 	turn, generated int64
 	waitLeft        time.Duration
@@ -94,6 +98,7 @@ type conversation struct {
 // The error is an *Outage, the context's or the toolbox's.
 func (a *Agent) Converse(ctx context.Context, step, prompt string, toolbox Toolbox) (Outcome, error) {
 	c := &conversation{Agent: a, step: step, prompt: prompt, toolbox: toolbox, waitLeft: a.EndpointTime, callIDs: map[string]bool{}}
+	c.extras = map[int]replyExtras{}
 	c.open()
 	err := c.run(ctx)
 	if limit, met := errors.AsType[ending](err); met {

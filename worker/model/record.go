@@ -60,6 +60,10 @@ func (c *conversation) hear(r *reply) (err error) {
 	}
 	c.nameCalls(r.ToolCalls)
 	c.outcome.Completion = r.Content
+	if size := r.extras.size(); size > 0 && err == nil {
+		c.extras[len(c.history)] = r.extras
+		c.textBytes += size
+	}
 	c.history = append(c.history, r.echo())
 	c.keep(r.ChatMessage)
 	return err
@@ -136,7 +140,8 @@ func (r *reply) echo() wireMessage {
 		if !functionName.MatchString(call.Name) {
 			call.Name = "unknown"
 		}
-		m.ToolCalls = append(m.ToolCalls, wireCall{ID: call.ID, Type: "function", Function: wireFunction{call.Name, text(call.Arguments)}})
+		m.ToolCalls = append(m.ToolCalls, wireCall{ID: call.ID, Type: "function",
+			Function: wireFunction{Name: call.Name, Arguments: text(call.Arguments)}})
 	}
 	return m
 }

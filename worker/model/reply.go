@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"math"
 	"slices"
 
 	"github.com/rollfarm/rollfarm/tasks"
+	"github.com/rollfarm/rollfarm/worker/apierror"
 )
 
 // reply is one turn of the model's.
@@ -17,6 +17,7 @@ type reply struct {
 	tasks.ChatMessage
 	// reasoningContent says which of its two names the server has for the reasoning.
 	reasoningContent bool
+	extras           replyExtras
 	// unreadable says that the server could not parse what the model wrote, and so passed none of it on.
 	unreadable bool
 	// shortened says that a script has only the start of a reply that was too large.
@@ -76,9 +77,6 @@ type wireReply struct {
 	Usage json.RawMessage `json:"usage"`
 }
 
-// interruptions are the reasons with which a server gives up on a reply.
-var interruptions = []string{"abort", "aborted", "error", "insufficient_system_resource"}
-
 func parseReply(body []byte, alternatives int64) (r reply, _ error) {
 	var wire wireReply
 	if err := json.Unmarshal(body, &wire); err != nil || len(wire.Choices) == 0 {
@@ -86,14 +84,15 @@ func parseReply(body []byte, alternatives int64) (r reply, _ error) {
 	}
 	choice := wire.Choices[0]
 	switch m := choice.Message; {
-	case slices.Contains(interruptions, choice.FinishReason):
-		return r, fmt.Errorf("a completion that ended with %q", choice.FinishReason)
+	case apierror.Parse(body) != nil:
+		return r, errors.New("an error")
 	case m != nil:
 		r.Content, r.Reasoning = string(cmp.Or(m.Content, m.Refusal)), string(cmp.Or(m.ReasoningContent, m.Reasoning))
 		r.reasoningContent = m.ReasoningContent != ""
 		for _, call := range m.ToolCalls {
 			r.ToolCalls = append(r.ToolCalls, tasks.ChatToolCall{ID: string(call.ID), Name: string(call.Function.Name), Arguments: string(call.Function.Arguments)})
 		}
+		r.extras = parseExtras(body, &r)
 	case choice.Text != nil:
 		r.Content = string(*choice.Text)
 	case choice.FinishReason == "":

@@ -15,17 +15,20 @@ type wireMessage struct {
 	ReasoningContent string     `json:"reasoning_content,omitempty"`
 	ToolCalls        []wireCall `json:"tool_calls,omitempty"`
 	ToolCallID       string     `json:"tool_call_id,omitempty"`
+	extras           extras
 }
 
 type wireCall struct {
 	ID       string       `json:"id"`
 	Type     string       `json:"type"`
 	Function wireFunction `json:"function"`
+	extras   extras
 }
 
 type wireFunction struct {
 	Name      string `json:"name"`
 	Arguments text   `json:"arguments"`
+	extras    extras
 }
 
 type wireTool struct {
@@ -50,11 +53,23 @@ type request struct {
 }
 
 func (c *conversation) nextRequest() request {
-	r := request{c.history, c.Model.MaxTokens}
+	r := request{c.messages(), c.Model.MaxTokens}
 	if left := c.Model.TokenBudget - c.generated; c.Model.TokenBudget > 0 && (r.maxTokens == 0 || left < r.maxTokens) {
 		r.maxTokens = left
 	}
 	return r
+}
+
+// messages is the history, with the server's own fields unless it has refused them.
+func (c *conversation) messages() []wireMessage {
+	if c.withoutExtras {
+		return c.history
+	}
+	messages := slices.Clone(c.history)
+	for i, e := range c.extras {
+		messages[i] = e.addTo(messages[i])
+	}
+	return messages
 }
 
 // controlTokens is the least that some servers accept.
@@ -75,7 +90,8 @@ func (c *conversation) control() request {
 		} else if m.ReasoningContent != "" {
 			said.ReasoningContent = words
 		} else if m.ToolCallID != "" {
-			call := wireCall{ID: "control00", Type: "function", Function: wireFunction{c.tools[0].Function.Name, "{}"}}
+			call := wireCall{ID: "control00", Type: "function",
+				Function: wireFunction{Name: c.tools[0].Function.Name, Arguments: "{}"}}
 			said.Content, said.ToolCalls, told.Role, told.ToolCallID = "", []wireCall{call}, "tool", call.ID
 		}
 	}

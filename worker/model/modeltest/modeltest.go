@@ -61,7 +61,8 @@ func Start(t testing.TB, script func(Request) http.HandlerFunc) *Server {
 		if json.NewDecoder(r.Body).Decode(&body) != nil {
 			return // its client was killed
 		}
-		if json.Unmarshal(body, &request) != nil || json.Unmarshal(body, &request.Fields) != nil {
+		_ = json.Unmarshal(body, &request) // content that is a list of parts is only in Fields
+		if json.Unmarshal(body, &request.Fields) != nil {
 			t.Errorf("a malformed request: %.500s", body)
 		}
 		s.mu.Lock()
