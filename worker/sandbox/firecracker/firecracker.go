@@ -70,8 +70,8 @@ func (r *Runtime) problem(ctx context.Context) (problem, fix string) {
 	if semver.Compare(r.vmm.version, oldest) < 0 {
 		return fmt.Sprintf("%s has version %q, and %s or later is needed", r.vmm.program, r.vmm.version, oldest), install
 	}
-	if err := r.TrialBoot(ctx); err != nil {
-		return "a trial boot failed: " + strings.TrimSpace(err.Error()), ""
+	if err := r.Trial(ctx); err != nil {
+		return "a trial sandbox failed: " + strings.TrimSpace(err.Error()), ""
 	}
 	return "", ""
 }

@@ -194,7 +194,7 @@ func (m *machine) Stream() io.ReadWriteCloser { return m.stream }
 
 func (m *machine) Fault(broken bool) error {
 	if broken {
-		if err := m.Disturbed(); err != nil {
+		if err := vm.Crash(m.Process); err != nil {
 			return err
 		}
 	}

@@ -30,13 +30,19 @@ const (
 	savedState  = "saved-state"
 )
 
+// maxCPUs is the most that Firecracker's API accepts.
+const maxCPUs = 32
+
 type vmm struct {
 	host                     *host.Host
 	program, jailer, version string
 }
 
 func (v *vmm) Describe(context.Context) vm.Traits {
-	return vm.Traits{Name: name, Version: v.version, Emulated: vm.OuterCalibration() > 0, Modules: []string{"vmw_vsock_virtio_transport"}}
+	return vm.Traits{
+		Name: name, Version: v.version, Emulated: vm.OuterCalibration() > 0, MaxCPUs: maxCPUs,
+		Modules: []string{"vmw_vsock_virtio_transport"},
+	}
 }
 
 // Each SDK call below is given our context, in place of the SDK's own half-second timeout.

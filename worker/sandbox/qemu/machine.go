@@ -28,6 +28,9 @@ const (
 // board has no interval timer, which would wake QEMU 36 times a second though the guest never uses it.
 const board = "microvm,acpi=on,rtc=on,pit=off,pic=off,x-option-roms=on,memory-backend=ram"
 
+// maxCPUs is as many as have an APIC id of one byte. For more, the board would need an IOMMU.
+const maxCPUs = 255
+
 type vmm struct {
 	host     *host.Host
 	version  string
@@ -36,7 +39,10 @@ type vmm struct {
 }
 
 func (v *vmm) Describe(context.Context) vm.Traits {
-	return vm.Traits{Name: name, Version: v.version, Emulated: v.emulated, Hardware: v.arguments(vm.Config{}, ""), Modules: []string{"virtio_console"}}
+	return vm.Traits{
+		Name: name, Version: v.version, Emulated: v.emulated, MaxCPUs: maxCPUs,
+		Hardware: v.arguments(vm.Config{}, ""), Modules: []string{"virtio_console"},
+	}
 }
 
 // Boot maps the memory file shared, so that it is the snapshot once the machine stops.
@@ -185,11 +191,12 @@ func (m *machine) Save(ctx context.Context, dir string) error {
 
 func (m *machine) Fault(broken bool) error {
 	if broken {
-		if err := m.Disturbed(); err != nil {
-			return err
-		}
+		crash := vm.Crash(m.Process)
 		if m.monitor.signalled(time.Second) { // QEMU catches SIGTERM and exits with 0
 			return errors.New("QEMU was told to stop from outside")
+		}
+		if crash != nil {
+			return crash
 		}
 	}
 	return m.host.DiskFull()

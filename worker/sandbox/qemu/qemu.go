@@ -44,8 +44,8 @@ func (r *Runtime) examine(ctx context.Context) sandbox.Health {
 	}
 	noKVM, fix := vm.KVMProblem()
 	if noKVM == "" {
-		if err := r.TrialBoot(ctx); err != nil {
-			noKVM, _, _ = strings.Cut("a trial boot on KVM failed: "+err.Error(), "\n")
+		if err := r.Trial(ctx); err != nil {
+			noKVM, _, _ = strings.Cut("a trial sandbox on KVM failed: "+err.Error(), "\n")
 		}
 	}
 	if noKVM != "" {

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -17,7 +16,6 @@ import (
 	"github.com/rollfarm/rollfarm/worker"
 	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/image"
-	"github.com/rollfarm/rollfarm/worker/sandbox"
 	"github.com/rollfarm/rollfarm/worker/workertest"
 )
 
@@ -147,45 +145,6 @@ func (s *suite) shield(t *testing.T) {
 		equal(t, listing(t, &reward), "logs/verifier/reward=honest")
 	}
 	b.expect(shell("cat /tmp/stolen; ls /tests"), "")
-}
-
-// blame is invariant 2: what a sandbox does to itself is told from what is done to it.
-func (s *suite) blame(t *testing.T) {
-	const panicKernel = "echo c >/proc/sysrq-trigger"
-	if sabotage := map[string]string{"qemu": panicKernel, "firecracker": panicKernel, "gvisor": "kill -KILL 1; sleep 600"}[s.runtime]; sabotage != "" {
-		if _, err := s.fork(t).Exec(t.Context(), shell(sabotage)); !errors.Is(err, process.ErrBroken) {
-			t.Errorf("%s gave %v", sabotage, err)
-		}
-	}
-	// Having the kernel kill the agent must not pass for a kill from outside.
-	starve := python("import os, resource, time\nfor thread in os.listdir('/proc/1/task'):\n  try: resource.prlimit(int(thread), resource.RLIMIT_CPU, (0, 0))\n  except OSError: pass\n" +
-		"for _ in range(20000): os.write(1, b'x' * 100)")
-	if _, err := s.fork(t).Exec(t.Context(), starve); err != nil && !errors.Is(err, process.ErrBroken) {
-		t.Errorf("limiting the agent's CPU gave %v", err)
-	}
-	signals := []syscall.Signal{syscall.SIGKILL}
-	if s.runtime == "qemu" {
-		signals = append(signals, syscall.SIGTERM)
-	}
-	for _, signal := range signals {
-		b := s.fork(t)
-		command := shell("echo running; sleep 600")
-		command.Stdout = writerFunc(func() {
-			for _, pid := range workertest.Descendants(os.Getpid()) {
-				if name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); !strings.Contains(string(name), "rollfarm-keeper") {
-					_ = syscall.Kill(pid, signal)
-				}
-			}
-		})
-		if _, err := b.Exec(t.Context(), command); err == nil || errors.Is(err, process.ErrBroken) {
-			t.Errorf("%v from outside gave %v, and should be the farm's fault", signal, err)
-		}
-		must(t, b.Destroy())
-		await(t, "a fork after that", func() bool {
-			fork, err := s.snapshot.Fork(t.Context(), sandbox.ForkOptions{})
-			return err == nil && fork.Destroy() == nil
-		})
-	}
 }
 
 // destroy is invariant 6. It has a host of its own, so that nothing else comes and goes there.

@@ -72,6 +72,7 @@ func runForks(t *testing.T, runtime string) {
 		{"TraceHashing", s.hashingTakesTime},
 		{"TraceCommands", s.traceCommands},
 		{"Blame", s.blame},
+		{"KernelFault", s.kernelFault},
 		{"BadEnvironment", s.badEnvironment},
 	} {
 		t.Run(test.name, test.run)

@@ -100,7 +100,7 @@ func (f *fork) fail(cause error) error {
 	err := errDestroyed
 	if f.life.Err() == nil {
 		if err = f.base.Host.DiskFull(); err == nil {
-			err = remote.Blame(f.machine, cause)
+			err = f.link.Blame(cause)
 		}
 	}
 	return f.lose(errors.Join(err, destroy(f.machine)))

@@ -60,7 +60,7 @@ func (b *Base) fork(ctx context.Context, dir string) (sandbox.Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	link, err := remote.Attach(ctx, machine.Stream(), machine, b.Info, false)
+	link, err := remote.Attach(ctx, machine.Stream(), machine, b.Info, saved != "")
 	if err != nil {
 		err = errors.Join(err, destroy(machine))
 		return nil, machine.Explain(fmt.Errorf("start a %s sandbox: %w", b.Info.Runtime, err))

@@ -47,8 +47,9 @@ func (r *remote) Exec(ctx context.Context, command process.Command) (exit proces
 		complete := follower.Follow(request)
 		defer func() { exit.Report = complete(exit.Report) }()
 	}
-	first := !r.used.Swap(true)
 	e := &execution{Command: command, clock: newClock(r.machine, r.scale, time.Now())}
+	// Only a guest that is still there can be given the command.
+	first := !r.session.IsClosed() && !r.used.Swap(true)
 	c, err := r.open(wire.Request{Exec: request})
 	if err != nil {
 		return process.Exit{}, r.broke(ctx, err)

@@ -40,8 +40,10 @@ type remote struct {
 
 type connection struct {
 	views atomic.Uint32
-	// used is set by the first command.
+	// used is set by the first command, whose effects may come at any later time.
 	used atomic.Bool
+	// suspects counts the transfers of files that the guest has begun and not finished.
+	suspects atomic.Int32
 	// noProgram makes Ping an empty request, which is answered and rouses nothing.
 	noProgram bool
 
@@ -74,16 +76,20 @@ func (r *remote) broke(ctx context.Context, cause error) error {
 		return errDestroyed
 	}
 	_ = r.session.Close() // so that no other call waits it out again
-	return Blame(r.machine, cause)
+	return r.Blame(cause)
 }
 
-// Blame turns a guest's failure into the host's fault, if it has one, or else process.ErrBroken.
-func Blame(machine Machine, cause error) error {
-	if fault := machine.Fault(true); fault != nil {
+// Blame turns a guest's failure into process.ErrBroken, unless the host has
+// done it harm or nothing that the guest was given can have.
+func (c *connection) Blame(cause error) error {
+	if fault := c.machine.Fault(true); fault != nil {
 		return fault
 	}
-	if machine, ok := machine.(interface{ Explain(error) error }); ok {
+	if machine, ok := c.machine.(interface{ Explain(error) error }); ok {
 		cause = machine.Explain(cause)
+	}
+	if !c.used.Load() && c.suspects.Load() == 0 {
+		return fmt.Errorf("the sandbox died before any command had run in it: %v", cause)
 	}
 	return fmt.Errorf("%w: %v", process.ErrBroken, cause)
 }
@@ -113,6 +119,11 @@ func (r *remote) exchange(ctx context.Context, request wire.Request, input io.Re
 		return r.broke(ctx, err)
 	}
 	defer c.stream.abandon()
+	// Files can be made to break the guest that packs or unpacks them.
+	carriesFiles := input != nil || output != nil
+	if carriesFiles {
+		r.suspects.Add(1)
+	}
 	defer context.AfterFunc(ctx, c.stream.abandon)()
 	defer time.AfterFunc(transferTimeout, c.stream.abandon).Stop()
 	if input != nil {
@@ -138,6 +149,9 @@ func (r *remote) exchange(ctx context.Context, request wire.Request, input io.Re
 		var done wire.Done
 		if err := json.Unmarshal(payload, &done); err != nil {
 			return r.broke(ctx, err)
+		}
+		if carriesFiles {
+			r.suspects.Add(-1)
 		}
 		return r.outcome(done)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"strings"
 	"testing"
 	"time"
 
@@ -82,5 +83,39 @@ func TestHostileGuest(t *testing.T) {
 	})
 	if err := flood.Changes(t.Context(), nil, 1<<20, io.Discard); !errors.Is(err, process.ErrTooLarge) {
 		t.Errorf("endless changes gave %v", err)
+	}
+}
+
+// Invariant 2: only a guest that has been given something can have been broken by it.
+func TestAGuestThatDiesBetweenRequests(t *testing.T) {
+	ping := func(box *remote) error { return box.Ping(t.Context()) }
+	put := func(box *remote) error { return box.Put(t.Context(), strings.NewReader("")) }
+	exec := func(box *remote) error {
+		_, err := box.Exec(t.Context(), process.Command{})
+		return err
+	}
+	for name, c := range map[string]struct {
+		before func(*remote) error
+		broken bool
+	}{"a ping": {ping, false}, "files": {put, false}, "a command": {exec, true}} {
+		box := hostileGuest(t, func(conn *wire.Conn, _ io.Writer) {
+			_ = conn.SendMessage(wire.Event{Status: process.Exited})
+		}).(*remote)
+		if err := c.before(box); err != nil {
+			t.Fatal(err)
+		}
+		_ = box.session.Close()
+		for range 2 {
+			if err := exec(box); err == nil || errors.Is(err, process.ErrBroken) != c.broken {
+				t.Errorf("a death after %s gave %v", name, err)
+			}
+		}
+	}
+
+	box := hostileGuest(t, func(_ *wire.Conn, raw io.Writer) { _ = raw.(io.Closer).Close() }).(*remote)
+	for _, request := range []func(*remote) error{put, exec} {
+		if err := request(box); !errors.Is(err, process.ErrBroken) {
+			t.Errorf("a guest that died of its files gave %v", err)
+		}
 	}
 }

@@ -22,6 +22,8 @@ const KernelArguments = "console=ttyS0 quiet loglevel=1 panic=-1 pci=off i8042.n
 	"cryptomgr.notests transparent_hugepage=never random.trust_cpu=on no_timer_check tsc=nowatchdog " +
 	// Each of these would wake an idle guest. Its disk ends with it, so only a lack of memory need write pages out.
 	"sysctl.vm.compaction_proactiveness=0 sysctl.vm.dirty_writeback_centisecs=0 sysctl.vm.stat_interval=60 sysctl.kernel.hung_task_timeout_secs=0 " +
+	// After an oops the kernel would only kill the command, which would then seem to have failed.
+	"oops=panic " +
 	// The guest agent never computes for long, so it need not be interrupted.
 	"GODEBUG=asyncpreemptoff=1,updatemaxprocs=0"
 
@@ -40,7 +42,7 @@ func Missing(h *host.Host) (problem, fix string) {
 }
 
 // KVMProblem says why KVM cannot be used, and how to mend it. Some hosts have a
-// device that opens and yet runs no ordinary guest, so a TrialBoot must follow.
+// device that opens and yet runs no ordinary guest, so a Trial must follow.
 func KVMProblem() (problem, fix string) {
 	flags := host.CPUFlags()
 	if !slices.Contains(flags, "vmx") && !slices.Contains(flags, "svm") {

@@ -55,6 +55,8 @@ type VMM interface {
 type Traits struct {
 	Name, Version string
 	Emulated      bool
+	// MaxCPUs is the most that it gives one machine.
+	MaxCPUs int
 	// Hardware is whatever else a snapshot is bound to.
 	Hardware []string
 	// Modules are the guest's drivers for its stream to the host.
@@ -75,7 +77,7 @@ type Runtime struct {
 	Host   *host.Host
 	Kernel kernel.Source
 	VMM    VMM
-	// Examine finds what Probe reports, and runs once. It may call TrialBoot, but no other method.
+	// Examine finds what Probe reports, and runs once. It may call Trial, but no other method.
 	Examine func(ctx context.Context) sandbox.Health
 
 	probed sync.Once
@@ -107,7 +109,12 @@ func (r *Runtime) Snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snap
 	if err != nil {
 		return nil, err
 	}
-	s := &snapshot{host: r.Host, vmm: r.VMM, image: image, config: configFor(spec, filepath.Join(image.Path, diskFile))}
+	s := &snapshot{host: r.Host, vmm: r.VMM, image: image}
+	s.config = configFor(spec, traits, filepath.Join(image.Path, diskFile))
+	if spec.Limits.CPUs > float64(traits.MaxCPUs) {
+		r.Host.Notice(fmt.Sprintf("limits.cpus is %g, but a %s microVM has at most %d CPUs, so sandboxes get that many",
+			spec.Limits.CPUs, traits.Name, traits.MaxCPUs))
+	}
 	digest := remote.Digest(traits.Name, spec, traits, KernelArguments, guest.Digest, linux.Digest, host.Class())
 	s.entry, err = r.Host.Cache.Get(ctx, "snapshot-"+digest, func(dir string) error {
 		r.Host.Notice("booting a " + traits.Name + " microVM to take its snapshot")
@@ -127,16 +134,22 @@ func (r *Runtime) Snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snap
 	}), nil
 }
 
-func configFor(spec sandbox.Spec, image string) Config {
+// memoryPerCPU covers the stacks, threads and tables that the guest's kernel and agent keep for each.
+const memoryPerCPU = 2 << 20
+
+func configFor(spec sandbox.Spec, traits Traits, image string) Config {
 	// The kernel, the agent and the warm interpreter stand outside the limit.
 	// Memory that a guest never touches costs the host nothing.
 	headroom := 160<<20 + spec.Limits.Memory/32
 	if len(spec.Preload) > 0 {
 		headroom += 1 << 30
 	}
+	// Like a host with few cores, a VMM may offer less than the limit allows.
+	cpus := min(int(math.Ceil(spec.Limits.CPUs)), traits.MaxCPUs)
+	headroom += int64(cpus-1) * memoryPerCPU
 	const hugePage = 2 << 20
 	return Config{
-		Image: image, CPUs: int(math.Ceil(spec.Limits.CPUs)), DiskRate: spec.Limits.DiskRate,
+		Image: image, CPUs: cpus, DiskRate: spec.Limits.DiskRate,
 		Memory: (spec.Limits.Memory + headroom + hugePage - 1) &^ (hugePage - 1),
 	}
 }
@@ -153,13 +166,20 @@ func (r *Runtime) build(ctx context.Context, dir string, config Config, linux *k
 	if err == nil {
 		_, err = remote.Greet(ctx, machine.Stream(), wire.Hello{Rehearse: true})
 	}
-	if err == nil {
-		err = machine.Save(ctx, dir)
+	if err != nil {
+		return machine.Explain(fmt.Errorf("warm the microVM: %w", errors.Join(err, machine.Destroy())))
 	}
-	if err = errors.Join(err, machine.Destroy()); err != nil {
-		return machine.Explain(fmt.Errorf("take the snapshot: %w", err))
+	if err := saveAndDestroy(ctx, machine, dir); err != nil {
+		return err
 	}
 	return errors.Join(host.PunchZeros(filepath.Join(dir, MemoryFile)), cache.WriteJSON(dir, infoFile, info))
+}
+
+func saveAndDestroy(ctx context.Context, machine Instance, dir string) error {
+	if err := errors.Join(machine.Save(ctx, dir), machine.Destroy()); err != nil {
+		return machine.Explain(fmt.Errorf("take the snapshot: %w", err))
+	}
+	return nil
 }
 
 // boot starts a machine in config.Dir and warms it.
@@ -193,10 +213,6 @@ func (r *Runtime) Boot(ctx context.Context, dir string, spec sandbox.Spec, scale
 	if err := r.Probe(ctx).Err(); err != nil {
 		return nil, err
 	}
-	return r.coldStart(ctx, dir, spec, scale)
-}
-
-func (r *Runtime) coldStart(ctx context.Context, dir string, spec sandbox.Spec, scale float64) (sandbox.Sandbox, error) {
 	linux, err := r.Kernel.Open(ctx, r.Host)
 	if err != nil {
 		return nil, err
@@ -207,7 +223,7 @@ func (r *Runtime) coldStart(ctx context.Context, dir string, spec sandbox.Spec, 
 		return nil, err
 	}
 	defer func() { _ = image.Close() }()
-	config := configFor(spec, filepath.Join(image.Path, diskFile))
+	config := configFor(spec, r.VMM.Describe(ctx), filepath.Join(image.Path, diskFile))
 	config.Dir = dir
 	machine, info, err := r.boot(ctx, config, linux, spec)
 	if err != nil {
