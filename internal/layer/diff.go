@@ -19,10 +19,7 @@ import (
 
 const (
 	maxPatched = 64 << 20 // bytes, in all the files that a diff touches
-	maxFuzz    = 2        // lines of context that may differ at each end of a hunk, as in patch(1)
-	// maxComparisons bounds the search for hunks that have moved.
-	maxComparisons = 200_000_000
-	modeLink       = 0o120000
+	modeLink   = 0o120000
 )
 
 // ErrDiff means that a diff is malformed, empty or does not apply.
@@ -37,6 +34,18 @@ var (
 // IsDiff reports whether text is a unified diff, rather than a script that holds one.
 func IsDiff(text string) bool { return diffStart.MatchString(text) }
 
+// manner is a way of applying a diff. SWE-bench's harness tries them in this order.
+type manner int
+
+const (
+	// exact is git apply: hunks may have moved, but must match whole.
+	exact manner = iota
+	// fuzzy is patch(1), which forgives context and skips binary files whose content the diff lacks.
+	fuzzy
+	// reversed finds that the diff has been applied already.
+	reversed
+)
+
 // Patch applies a unified diff to the files in source's workdir, on the host.
 // It returns the files to lay and the absolute paths to remove, and changes nothing.
 func (s Site) Patch(ctx context.Context, source Source, diff string) (written []tasks.File, removed []string, err error) {
@@ -45,13 +54,29 @@ func (s Site) Patch(ctx context.Context, source Source, diff string) (written []
 	}
 	// Trimming a diff takes its last lines of context if they are blank. patch(1) forgives three.
 	diff += "\n\n\n"
+	if written, removed, err = s.patch(ctx, source, diff, exact); !errors.Is(err, ErrDiff) {
+		return written, removed, err
+	}
+	if written, removed, err = s.patch(ctx, source, tidied(diff), fuzzy); !errors.Is(err, ErrDiff) {
+		return written, removed, err
+	}
+	if _, _, again := s.patch(ctx, source, diff, reversed); !errors.Is(again, ErrDiff) {
+		return nil, nil, again
+	}
+	return nil, nil, err
+}
+
+func (s Site) patch(ctx context.Context, source Source, diff string, how manner) (written []tasks.File, removed []string, err error) {
 	files, _, err := gitdiff.Parse(strings.NewReader(diff))
 	if err != nil {
 		return nil, nil, fmt.Errorf("%w: %v", ErrDiff, err)
-	} else if len(files) == 0 {
+	} else if !slices.ContainsFunc(files, changesAnything) {
 		return nil, nil, fmt.Errorf("%w: it changes no file", ErrDiff)
 	}
-	p := patcher{site: s, source: source, diff: "\n" + diff, trees: treesOf(diff), results: map[string]*tasks.File{}, room: maxPatched, effort: maxComparisons}
+	p := patcher{
+		site: s, source: source, manner: how, diff: "\n" + diff, trees: treesOf(diff), oldNames: oldNamesOf(diff),
+		results: map[string]*tasks.File{}, room: maxPatched, effort: maxComparisons,
+	}
 	for _, f := range files {
 		if err := p.apply(ctx, f); err != nil {
 			return nil, nil, err
@@ -65,6 +90,19 @@ func (s Site) Patch(ctx context.Context, source Source, diff string) (written []
 		}
 	}
 	return written, removed, nil
+}
+
+func changesAnything(f *gitdiff.File) bool {
+	return len(f.TextFragments) > 0 || f.IsBinary || f.IsNew || f.IsDelete || f.IsRename || f.IsCopy || f.NewMode != 0
+}
+
+// oldNamesOf maps the name after +++ to the one after ---, which the library drops where they differ.
+func oldNamesOf(diff string) map[string]string {
+	names := map[string]string{}
+	for _, m := range fileHeader.FindAllStringSubmatch(diff, -1) {
+		names[m[3]+"/"+m[4]] = m[1] + "/" + m[2]
+	}
+	return names
 }
 
 // treesOf returns the names of the folders that were compared, as in `diff -ru old new`.
@@ -84,7 +122,9 @@ func treesOf(diff string) map[string]bool {
 type patcher struct {
 	site         Site
 	source       Source
+	manner       manner
 	diff         string
+	oldNames     map[string]string
 	trees        map[string]bool
 	results      map[string]*tasks.File // nil for a file that is removed
 	room, effort int
@@ -98,9 +138,16 @@ func (p *patcher) apply(ctx context.Context, f *gitdiff.File) error {
 	if from == "" && !f.IsNew || to == "" && !f.IsDelete {
 		return refuse("it is no file of the workdir")
 	}
+	if p.manner == reversed && (f.IsNew || f.IsDelete || from != to || len(f.TextFragments) == 0) {
+		return refuse("it has not been applied")
+	}
 	file := tasks.File{Mode: 0o644}
 	if !f.IsNew {
 		old, err := p.read(ctx, from, f.IsCopy)
+		if old == nil && err == nil && from == to {
+			old, from, err = p.readElsewhere(ctx, f, from)
+			to = from
+		}
 		if errors.Is(err, process.ErrTooLarge) || errors.Is(err, process.ErrRefused) {
 			return refuse(err)
 		} else if err != nil {
@@ -113,6 +160,9 @@ func (p *patcher) apply(ctx context.Context, f *gitdiff.File) error {
 	text, err := p.edit(file.Text+file.Link, f)
 	if p.room -= len(text); err == nil && p.room < 0 {
 		err = errors.New("the result is too large")
+	}
+	if err == nil && f.IsDelete && len(f.TextFragments) > 0 && text != "" {
+		err = errors.New("the file has lines that the diff does not delete")
 	}
 	if err != nil {
 		return refuse(err)
@@ -153,6 +203,22 @@ func (p *patcher) locate(name string) string {
 	return abs
 }
 
+// readElsewhere tries the other names that patch -p1 would for a missing file.
+// With none, a diff that only adds lines to nothing creates the file.
+func (p *patcher) readElsewhere(ctx context.Context, f *gitdiff.File, missing string) (*tasks.File, string, error) {
+	if len(f.TextFragments) == 1 && f.TextFragments[0].OldPosition == 0 && f.TextFragments[0].OldLines == 0 {
+		return &tasks.File{Mode: 0o644}, missing, nil
+	}
+	for _, name := range []string{f.NewName, p.oldNames[f.NewName]} {
+		if _, rest, ok := strings.Cut(name, "/"); ok && p.manner == fuzzy && p.locate(rest) != "" {
+			if file, err := p.read(ctx, p.locate(rest), false); file != nil || err != nil {
+				return file, p.locate(rest), err
+			}
+		}
+	}
+	return nil, missing, nil
+}
+
 // read returns a file as the diff has left it so far. Git's copies start from the original instead.
 func (p *patcher) read(ctx context.Context, name string, original bool) (*tasks.File, error) {
 	latest, changed := p.results[name]
@@ -170,6 +236,8 @@ func (p *patcher) edit(old string, f *gitdiff.File) (string, error) {
 	if f.IsBinary {
 		if f.IsDelete {
 			return "", nil
+		} else if f.BinaryFragment == nil && p.manner == fuzzy {
+			return old, nil
 		} else if f.BinaryFragment == nil {
 			return "", errors.New("the diff lacks its binary content")
 		}
@@ -177,65 +245,5 @@ func (p *patcher) edit(old string, f *gitdiff.File) (string, error) {
 		err := gitdiff.Apply(&boundedWriter{w: &patched, left: int64(p.room)}, strings.NewReader(old), f)
 		return patched.String(), err
 	}
-	// The library wants exact line numbers, which git and patch(1) do not.
-	lines := slices.Collect(strings.Lines(old))
-	var patched []string
-	done, shift := 0, 0
-	for i, hunk := range f.TextFragments {
-		var before, after []string
-		for _, line := range hunk.Lines {
-			if line.Old() {
-				before = append(before, line.Line)
-			}
-			if line.New() {
-				after = append(after, line.Line)
-			}
-		}
-		stated := int(min(max(hunk.OldPosition, 0), maxPatched)) - min(len(before), 1)
-		at, head, tail := -1, 0, 0
-		for fuzz := 0; at < 0 && fuzz <= maxFuzz; fuzz++ {
-			head, tail = min(fuzz, int(hunk.LeadingContext)), min(fuzz, int(hunk.TrailingContext))
-			if fuzz == 0 || head+tail < len(before) {
-				at = p.find(lines, before[head:len(before)-tail], done, stated+shift+head)
-			}
-		}
-		if at < 0 {
-			return "", fmt.Errorf("hunk %d matches no lines", i+1)
-		}
-		patched = append(append(patched, lines[done:at]...), after[head:len(after)-tail]...)
-		done, shift = at+len(before)-head-tail, at-head-stated
-	}
-	return joinLines(append(patched, lines[done:]...)), nil
-}
-
-// joinLines ends a line that was a file's last and no longer is, so that it does not run into the next.
-func joinLines(lines []string) string {
-	var text strings.Builder
-	for i, line := range lines {
-		if text.WriteString(line); i < len(lines)-1 && !strings.HasSuffix(line, "\n") {
-			text.WriteByte('\n')
-		}
-	}
-	return text.String()
-}
-
-// find returns where wanted is in lines, from first on and nearest to near, or -1.
-func (p *patcher) find(lines, wanted []string, first, near int) int {
-	last := len(lines) - len(wanted)
-	near = max(first, min(near, last))
-	for distance := 0; (near+distance <= last || near-distance >= first) && p.effort > 0; distance++ {
-		for _, at := range [...]int{near + distance, near - distance} {
-			if at < first || at > last {
-				continue
-			}
-			n := 0
-			for n < len(wanted) && lines[at+n] == wanted[n] {
-				n++
-			}
-			if p.effort -= n + 1; n == len(wanted) {
-				return at
-			}
-		}
-	}
-	return -1
+	return p.applyHunks(old, f.TextFragments)
 }
