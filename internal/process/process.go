@@ -20,11 +20,14 @@ var ErrRefused = errors.New("the sandbox refused")
 // ErrTooLarge means that files coming out of a sandbox passed the caller's bound.
 var ErrTooLarge = errors.New("too large to carry out of the sandbox")
 
+// MaxArgument is the most bytes that Linux allows in one argument or variable.
+const MaxArgument = 128<<10 - 1
+
 // Command is a program to run. It has the environment's user, workdir and
 // variables unless it says otherwise.
 type Command struct {
 	// Argv is looked up on PATH. A missing program exits with 127 and one that
-	// cannot be run with 126, as in a shell.
+	// cannot be run with 126, as in a shell. The script of `sh -c` may be longer than MaxArgument.
 	Argv []string
 	// Python runs in a fork of the warm interpreter instead. Where there is no
 	// warm interpreter, Argv runs, and without Argv the command exits with 127.

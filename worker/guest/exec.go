@@ -244,7 +244,12 @@ func (a *agent) start(l *launch) (int, <-chan ending, error) {
 	for _, fd := range l.streams.child {
 		attr.Files = append(attr.Files, uintptr(fd))
 	}
-	pid, ended, err := a.tracer.spawn(l, path, l.Argv, attr)
+	argv, release, err := passLongScript(l.Argv, attr)
+	if err != nil {
+		return 0, nil, fmt.Errorf("%w: its script: %w", errUnequipped, err)
+	}
+	defer release()
+	pid, ended, err := a.tracer.spawn(l, path, argv, attr)
 	if errors.Is(err, unix.ENOENT) {
 		err = errNotFound
 	}
