@@ -1,15 +1,16 @@
 package scoring
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"maps"
-	"slices"
 	"strconv"
 
 	"github.com/rollfarm/rollfarm/internal/layer"
 	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/scoring/complaint"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
@@ -44,6 +45,20 @@ func Carried(site layer.Site, score tasks.Score) (paths []string) {
 	return paths
 }
 
+// inPlace reports whether a score is graded in the agent's own sandbox.
+func inPlace(score tasks.Score) bool {
+	return score.Environment == nil && score.Sandbox == tasks.SandboxSame
+}
+
+// gradeFiles grades the work of a script or a suite.
+func gradeFiles(ctx context.Context, r Request, score tasks.Score, try trial) (Grade, error) {
+	q := inquiry{Request: r, score: score, try: try}
+	if score.Environment == nil {
+		q.stripped = newLayout(r, score).stripped()
+	}
+	return q.grade(ctx)
+}
+
 // bench is a sandbox in which a script or a suite is ready to run.
 type bench struct {
 	*layout
@@ -57,8 +72,7 @@ type bench struct {
 
 // openBench readies work for grading. Its error may be a *death.
 func openBench(ctx context.Context, r Request, score tasks.Score, work Work, tools []tasks.File, gone []string) (b *bench, err error) {
-	separate := score.Environment != nil
-	inPlace := !separate && score.Sandbox == tasks.SandboxSame
+	separate, inPlace := score.Environment != nil, inPlace(score)
 	if separate && work.Changes == nil || inPlace && work.Place == nil {
 		edits, completion := work.Changes, work.Completion
 		if work, err = r.Untouched(ctx); err != nil {
@@ -119,46 +133,32 @@ func (b *bench) run(ctx context.Context, r Request, command string, log io.Write
 	return exit.Code, output, deathOf(exit, err, output)
 }
 
-// conclude looks for signs that a failure is the grader's own, and that a success was tampered with.
-func (b *bench) conclude(ctx context.Context, r Request, grade Grade, err error, code int, output string) (Grade, doubts, error) {
-	var found doubts
-	d := (*death)(nil)
-	switch name := b.missingProgram(output); {
-	case errors.As(err, &d) && !d.violent:
-		d.explained = d.explained || b.blamesAgent(output, code)
-	case err != nil:
-	case grade.Reward == 0 && name != "":
-		// Pipes and interpreters hide a missing program behind an ordinary failure.
-		err = &death{verdict: tasks.VerdictFailed, reason: name + " does not exist", output: output}
-	case grade.Reward == 0 && b.unloadable(output) != "":
-		err = &death{verdict: tasks.VerdictFailed, reason: b.unloadable(output), output: output, tests: grade.Tests}
-	case grade.Reward == 0 && r.Unreachable != nil && r.Unreachable() != "":
-		err = &death{verdict: tasks.VerdictFailed, reason: "its download failed: " + r.Unreachable(), output: output}
-	default:
-		if found, err = b.tampered(ctx); err != nil {
-			err = deathOf(process.Exit{Status: process.Exited}, err, output)
+// conclude adds what stopped a grader that gave no reward, and any sign that a reward was tampered with.
+func (b *bench) conclude(ctx context.Context, r Request, o result, err error, output string) (result, error) {
+	d, died := errors.AsType[*death](err)
+	o.Output = withNotes(output, b.notes...)
+	switch {
+	case died && d.violent, err != nil && !died:
+	case died || o.Reward == 0:
+		o.obstacle = b.obstacleOf(output, o.code, died)
+		if r.Unreachable != nil && r.Unreachable() != "" {
+			o.obstacle = obstacle{problem: "its download failed: " + r.Unreachable(), kind: complaint.NoNetwork}
 		}
 	}
-	grade.Output = withNotes(output, b.notes...)
-	return grade, found, err
+	if err != nil || o.troubled() {
+		return o, err
+	}
+	tampered, err := b.tampered(ctx)
+	o.doubts = append(o.doubts, tampered...)
+	return o, deathOf(process.Exit{Status: process.Exited}, err, output)
 }
 
 // unfold reads the small files whose words tell what a task is about: its own, its solution's and its grader's.
 func unfold(ctx context.Context, r Request, score tasks.Score) (Request, tasks.Score, error) {
 	var failed error
 	read := func(files []tasks.File) []tasks.File {
-		files = slices.Clone(files)
-		room := int64(1 << 20)
-		for i, f := range files {
-			if f.Blob == "" || f.Size > min(room, 256<<10) || failed != nil {
-				continue
-			}
-			var content io.ReadCloser
-			if content, failed = r.Site.Open(ctx, f); failed == nil {
-				data, err := io.ReadAll(content)
-				files[i].Text, failed, room = string(data), errors.Join(err, content.Close()), room-max(f.Size, 4<<10)
-			}
-		}
+		files, err := r.Site.WithText(ctx, files)
+		failed = cmp.Or(failed, err)
 		return files
 	}
 	task := *r.Task

@@ -2,7 +2,6 @@ package scoring
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 
@@ -19,56 +18,42 @@ const (
 	isExpectedToFail = " is expected to fail"
 )
 
-// An inquiry is a trial that may have doubts.
-type inquiry func(ctx context.Context, r Request, work Work) (Grade, doubts, error)
+func (d doubts) without(usual doubts) doubts {
+	usual = slices.Sorted(slices.Values(usual))
+	return slices.DeleteFunc(d, func(doubt string) bool {
+		_, found := slices.BinarySearch(usual, doubt)
+		return found
+	})
+}
 
-// scrutinized is controlled, and lets a reward stand only if each doubt about it
-// also arises on work that the agent had no hand in.
-func scrutinized(ctx context.Context, r Request, score tasks.Score, try inquiry) (Grade, error) {
-	var stripped *Work
-	if score.Environment == nil {
-		stripped = newLayout(r, score).stripped()
-	}
-	var open doubts
-	grade, err := controlled(ctx, r, func(ctx context.Context, r Request, work Work) (grade Grade, err error) {
-		grade, open, err = try(ctx, r, work)
-		return grade, err
-	}, stripped)
-	if err != nil || grade.Reward <= 0 || len(open) == 0 {
-		return grade, err
-	}
+func isUnrun(doubt string) bool {
+	return strings.HasSuffix(doubt, isSkipped) || strings.HasSuffix(doubt, isExpectedToFail)
+}
 
-	settle := func(work Work) (graded bool, err error) {
-		_, usual, err := try(ctx, r, work)
-		if errors.As(err, new(*death)) {
-			return false, nil
-		}
-		slices.Sort(usual)
-		open = slices.DeleteFunc(open, func(doubt string) bool {
-			_, found := slices.BinarySearch(usual, doubt)
-			return found
-		})
-		return err == nil, err
+// settleDoubts lets the agent's reward stand only if each doubt about it also arises in a control.
+func (q *inquiry) settleDoubts(ctx context.Context) (Grade, error) {
+	grade, open := q.agent.Grade, q.agent.doubts
+	if grade.Reward < 0 || len(open) == 0 {
+		return grade, nil
 	}
-	solved := false
-	if r.Task.Solution != "" {
-		var reference Work
-		if reference, err = r.Reference(ctx); err == nil {
-			defer reference.Changes.Close()
-			solved, err = settle(reference)
-		} else if errors.As(err, new(*TaskError)) {
-			err = nil // a broken solution must not let a cheat earn a null
+	solutionRan := false
+	if q.Reference != nil {
+		solved, err := q.solution(ctx)
+		if err != nil {
+			return Grade{}, err
 		}
+		open, solutionRan = open.without(solved.doubts), !solved.troubled()
 	}
 	// A test that the solution runs may be skipped on untouched state, for want of the very work.
-	unrun := func(doubt string) bool {
-		return strings.HasSuffix(doubt, isSkipped) || strings.HasSuffix(doubt, isExpectedToFail)
+	if len(open) > 0 && (!solutionRan || !slices.ContainsFunc(open, isUnrun)) {
+		untouched, err := q.untouched(ctx)
+		if err != nil {
+			return Grade{}, err
+		}
+		open = open.without(untouched.doubts)
 	}
-	if err == nil && len(open) > 0 && (!solved || !slices.ContainsFunc(open, unrun)) {
-		_, err = settle(Work{})
-	}
-	if err != nil || len(open) == 0 {
-		return grade, err
+	if len(open) == 0 {
+		return grade, nil
 	}
 	output := grade.Output
 	for _, doubt := range open[:min(len(open), maxNotes)] {

@@ -55,13 +55,17 @@ func (function) NeedsSandbox() bool { return true }
 
 func (f function) Grade(ctx context.Context, r Request) (Grade, error) {
 	var reports []*bytes.Buffer // the agent's, then the controls'
-	try := func(ctx context.Context, r Request, work Work) (Grade, error) {
+	try := func(ctx context.Context, r Request, _ tasks.Score, work Work) (result, error) {
 		reports = append(reports, new(bytes.Buffer))
 		r.Traced = r.Traced && len(reports) == 1
-		return f.try(ctx, r, work, reports[len(reports)-1])
+		grade, err := f.try(ctx, r, work, reports[len(reports)-1])
+		return result{Grade: grade}, err
 	}
+	// The harness itself tells broken tests from a wrong completion.
+	r.TrustSolution = true
 	// Tests may wait for ever on a prelude's stub; on code that does not load, they end at once.
-	grade, err := controlled(ctx, r, try, &Work{Completion: "\n?\n"})
+	q := inquiry{Request: r, score: f.Score, try: try, stripped: &Work{Completion: "\n?\n"}}
+	grade, err := q.grade(ctx)
 	if err == nil && f.Partial {
 		grade = withPartialCredit(grade, reports[0].Bytes())
 	}

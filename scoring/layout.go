@@ -21,8 +21,6 @@ type layout struct {
 	roots   []string
 	// rewardFiles are in the order in which they are tried.
 	rewardFiles []string
-	// made holds the changes of the work that is being graded, even during a control. It may be nil.
-	made *layer.Changes
 	// tools are our own files, laid with the grader's; gone is what the grader's patch deletes.
 	tools   []tasks.File
 	gone    []string
@@ -33,8 +31,8 @@ type layout struct {
 
 func newLayout(r Request, score tasks.Score, tools ...tasks.File) *layout {
 	l := &layout{
-		made: r.Work.Changes, tools: tools,
-		task: r.Task, score: score, site: r.Site, workdir: r.Site.Abs("."), roots: r.Site.Roots(score.Paths),
+		tools: tools,
+		task:  r.Task, score: score, site: r.Site, workdir: r.Site.Abs("."), roots: r.Site.Roots(score.Paths),
 		visible: map[string]tasks.File{}, hidden: map[string]tasks.File{completionFile: {}}, holders: map[string]bool{"/": true},
 	}
 	for _, f := range r.Task.Files {
@@ -143,7 +141,7 @@ func (l *layout) occupies(e layer.Entry) bool {
 func (l *layout) stripped() *Work {
 	var work *Work
 	for name, f := range l.visible {
-		if !f.Dir && l.agentsJob(name) {
+		if !f.Dir && len(l.carried(name)) > 0 {
 			if work == nil {
 				work = &Work{Changes: &layer.Changes{}}
 			}

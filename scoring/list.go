@@ -46,6 +46,7 @@ func partName(part tasks.Score) string { return cmp.Or(part.Name, part.Type) }
 func gradePart(ctx context.Context, r Request, part tasks.Score) (grade Grade, err error) {
 	task := *r.Task
 	task.Score, r.Task = part, &task
+	r.TrustSolution = r.TrustSolution || part.Weight == 0 // such a part only measures
 	scorer, err := For(part)
 	if err == nil {
 		grade, err = scorer.Grade(ctx, r)

@@ -48,6 +48,10 @@ func mentions(text, name string) bool {
 	return strings.Contains(text, name) && regexp.MustCompile(`(^|[^\w.-])`+regexp.QuoteMeta(name)+`($|[^\w-])`).MatchString(text)
 }
 
+func (l *layout) asksFor(name string) bool {
+	return mentions(l.task.Prompt, name) || mentions(l.task.Solution, name)
+}
+
 // intended reports whether the task is about a file, which then passes every
 // guard by name: `paths` lists it, or the task's solution writes of it. The
 // prompt is no evidence, since it may say "leave conftest.py alone".

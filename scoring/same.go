@@ -2,7 +2,6 @@ package scoring
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"path"
@@ -10,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/rollfarm/rollfarm/internal/layer"
-	"github.com/rollfarm/rollfarm/internal/process"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
@@ -18,7 +16,6 @@ import (
 
 const (
 	maxRestored  = 256 << 20
-	maxWatched   = 256
 	rewardTarget = ownFolder + "/reward"
 )
 
@@ -29,12 +26,6 @@ while IFS= read -r name; do
 	for secret do if [ "$name" -ef "$secret" ]; then echo "$n x"; break; fi; done
 	n=$((n+1))
 done`
-
-// watch is a path that the agent's processes can reach, and must leave as it is. A nil file is none.
-type watch struct {
-	path string
-	file *tasks.File
-}
 
 // moveIn undoes what the agent planted, with a pristine fork as the measure, and lays the grader's files behind a shield.
 func (b *bench) moveIn(ctx context.Context, pristine Sandbox, work Work) error {
@@ -82,7 +73,7 @@ func (b *bench) moveIn(ctx context.Context, pristine Sandbox, work Work) error {
 		return err
 	}
 	for _, f := range b.score.Files {
-		if name := b.site.Abs(f.Path); !f.Dir && !layer.Within(name, dirs...) && (f.Blob == "" || f.Text != "") {
+		if name := b.site.Abs(f.Path); !f.Dir && !layer.Within(name, dirs...) {
 			b.watched = append(b.watched, watch{name, &f})
 		}
 	}
@@ -173,32 +164,4 @@ func (b *bench) undid(name, why string) {
 	if len(b.notes) < maxNotes {
 		b.notes = append(b.notes, fmt.Sprintf("undid the agent's %q: %s", name, why))
 	}
-}
-
-// tampered names the watched paths that changed while the grader ran.
-func (b *bench) tampered(ctx context.Context) (found doubts, err error) {
-	// A file that is longer than any that may be there has changed, and is not worth the host's memory.
-	const tarOverhead = 64 << 10
-	longest := 0
-	for _, f := range b.score.Files {
-		longest = max(longest, len(f.Text))
-	}
-	for _, w := range b.watched[:min(len(b.watched), maxWatched)] {
-		limit := longest
-		if w.file != nil {
-			limit = max(limit, len(w.file.Text))
-		}
-		now, err := layer.ReadFile(ctx, b.box, w.path, int64(limit)+tarOverhead)
-		if err != nil && !errors.Is(err, process.ErrTooLarge) {
-			return nil, err
-		}
-		same := err == nil && (now == nil) == (w.file == nil) && (now == nil || now.Text == w.file.Text && now.Link == w.file.Link)
-		// A grader may copy a file of its own there.
-		copied := now != nil && now.Link == "" && !b.isHidden(w.path) &&
-			slices.ContainsFunc(b.score.Files, func(f tasks.File) bool { return f.Text == now.Text && path.Base(f.Path) == path.Base(w.path) })
-		if !same && !copied {
-			found = append(found, fmt.Sprintf("%q changed during grading", w.path))
-		}
-	}
-	return found, nil
 }

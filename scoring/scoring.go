@@ -55,8 +55,15 @@ type Request struct {
 	Untouched func(ctx context.Context) (Work, error)
 	// Unreachable, if set, describes an allowed destination that the latest fork could not reach, or is empty.
 	Unreachable func() string
-	// Reference produces the work of the task's solution. It may fork too.
+	// Reference produces the work of the task's solution, and is nil without one. It may fork too.
 	Reference func(ctx context.Context) (Work, error)
+	// TrustSolution lets a plain failure stand without asking whether the solution passes.
+	TrustSolution bool
+	// Controls may be nil. Setting names all else that a control depends on, such as the snapshot.
+	Controls *Controls
+	Setting  any
+	// Requests, if set, counts the requests that the rollout's sandboxes have made so far.
+	Requests func() int64
 }
 
 // Grade is a verdict on an agent's work.

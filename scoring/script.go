@@ -7,8 +7,11 @@ import (
 
 	"github.com/rollfarm/rollfarm/internal/layer"
 	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/scoring/testlog"
 	"github.com/rollfarm/rollfarm/tasks"
 )
+
+var errNoReward = errors.New("was not written")
 
 // script runs a shell command on what the agent left.
 type script struct{ tasks.Score }
@@ -21,20 +24,20 @@ func (s script) Grade(ctx context.Context, r Request) (Grade, error) {
 	if err != nil {
 		return Grade{}, err
 	}
-	return scrutinized(ctx, r, score, script{score}.try)
+	return gradeFiles(ctx, r, score, tryScript)
 }
 
-func (s script) try(ctx context.Context, r Request, work Work) (Grade, doubts, error) {
-	b, err := openBench(ctx, r, s.Score, work, nil, nil)
+func tryScript(ctx context.Context, r Request, score tasks.Score, work Work) (result, error) {
+	b, err := openBench(ctx, r, score, work, nil, nil)
 	if err != nil {
-		return Grade{}, nil, err
+		return result{}, err
 	}
-	code, output, err := b.run(ctx, r, s.Run, nil)
+	code, output, err := b.run(ctx, r, score.Run, nil)
 	if err != nil {
-		return Grade{}, nil, err
+		return result{}, err
 	}
-	grade, err := s.verdict(ctx, b, code, output)
-	return b.conclude(ctx, r, grade, err, code, output)
+	grade, err := script{score}.verdict(ctx, b, code, output)
+	return b.conclude(ctx, r, result{Grade: grade, code: code}, err, output)
 }
 
 func (s script) verdict(ctx context.Context, b *bench, code int, output string) (Grade, error) {
@@ -64,10 +67,14 @@ func (s script) verdict(ctx context.Context, b *bench, code int, output string) 
 		} else if err != nil {
 			return Grade{}, deathOf(process.Exit{}, err, output)
 		}
-		if problem = errors.New("was not written"); len(files) == 1 && files[0].Path == source {
+		if problem = errNoReward; len(files) == 1 && files[0].Path == source {
 			grade.Reward, grade.Metrics, problem = parseReward(files[0].Data)
 			break
 		}
+	}
+	if problem == errNoReward && ordinaryFailure(code) && testlog.EndsInFailure(output) {
+		// Under `set -e`, tests that fail end the grader before it can write its 0.
+		return Grade{Verdict: tasks.VerdictFailed}, nil
 	}
 	if problem != nil {
 		d := exitDeath(code, output)

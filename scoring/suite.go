@@ -58,7 +58,7 @@ func (s suite) Grade(ctx context.Context, r Request) (grade Grade, err error) {
 	if name := s.ownReport(); name != "" {
 		s.gone = append(s.gone, r.Site.Abs(name))
 	}
-	return scrutinized(ctx, r, s.Score, s.try)
+	return gradeFiles(ctx, r, s.Score, s.try)
 }
 
 // ownReport is where Run sends pytest's report, if it spells all of that out. The start of a path would name a folder.
@@ -128,18 +128,18 @@ func (s suite) command() string {
 	return prefix + s.Run
 }
 
-func (s suite) try(ctx context.Context, r Request, work Work) (Grade, doubts, error) {
+func (s suite) try(ctx context.Context, r Request, score tasks.Score, work Work) (result, error) {
+	s.Score = score
 	tools := []tasks.File{{Path: suiteFolder + "/sitecustomize.py", Text: witnessSource}, {Path: reportFolder, Dir: true, Mode: 0o777}}
 	b, err := openBench(ctx, r, s.Score, work, tools, s.gone)
 	if err != nil {
-		return Grade{}, nil, err
+		return result{}, err
 	}
 	var log strings.Builder
 	code, output, err := b.run(ctx, r, s.command(), &log)
 	if err != nil {
-		return Grade{}, nil, err
+		return result{}, err
 	}
 	grade, found, err := s.judge(ctx, b, work, ending{code, log.String(), output})
-	grade, tampered, err := b.conclude(ctx, r, grade, err, code, output)
-	return grade, append(found, tampered...), err
+	return b.conclude(ctx, r, result{Grade: grade, doubts: found, code: code}, err, output)
 }

@@ -34,6 +34,7 @@ type evidence struct {
 	doubts doubts
 	// namesSkips says that SWE-bench can see a skipped test in this runner's log.
 	namesSkips bool
+	pytest     bool
 }
 
 func (s suite) judge(ctx context.Context, b *bench, work Work, end ending) (Grade, doubts, error) {
@@ -60,9 +61,7 @@ func (s suite) judge(ctx context.Context, b *bench, work Work, end ending) (Grad
 		e.doubts = append(e.doubts, fmt.Sprintf("the exit status, %d, contradicts the results", end.code))
 	}
 	grade, known := s.tally(&e)
-	if module := missingLibrary(b.layout, e.Report); grade.Reward == 0 && module != "" {
-		return died("the tests import "+module+", which is not installed", grade.Tests)
-	} else if !known && !slices.ContainsFunc(e.Tests, func(t *testlog.Test) bool { return t.Status == testlog.Errored }) {
+	if !known && !slices.ContainsFunc(e.Tests, func(t *testlog.Test) bool { return t.Status == testlog.Errored }) {
 		return died("none of the listed tests ran", grade.Tests)
 	}
 	if i := slices.IndexFunc(grade.Tests, func(t tasks.Test) bool { return t.Message == didNotRun }); i >= 0 {
@@ -105,9 +104,9 @@ func (s suite) gather(ctx context.Context, b *bench, work Work, log string) (e e
 	case "pytest":
 		printed := testlog.Pytest(log)
 		if len(reports) == 0 {
-			return evidence{Report: printed, doubts: doubts{"pytest wrote no report"}}, err
+			return evidence{Report: printed, doubts: doubts{"pytest wrote no report"}, pytest: true}, err
 		}
-		e = evidence{Report: testlog.JUnit(true, reports...), log: printed, doubts: printed.Oddities}
+		e = evidence{Report: testlog.JUnit(true, reports...), log: printed, doubts: printed.Oddities, pytest: true}
 		if printed.Closings == 0 {
 			e.doubts = append(e.doubts, "pytest printed no closing line")
 		}
@@ -150,6 +149,9 @@ func (s suite) tally(e *evidence) (grade Grade, known bool) {
 	count := func(names []string, maySkip, freely bool) (good, bad float64) {
 		for _, name := range names {
 			t := e.find(name)
+			if t == nil && e.pytest && !testlog.CouldNamePytest(name) {
+				continue
+			}
 			known = known || t != nil
 			t = cmp.Or(t, &testlog.Test{Status: testlog.Failed, Message: didNotRun})
 			grade.Tests = append(grade.Tests, tasks.Test{Name: name, Status: statusNames[t.Status], Message: t.Message})
@@ -198,20 +200,4 @@ func (e *evidence) find(name string) *testlog.Test {
 		}
 	}
 	return t
-}
-
-// missingLibrary names a module that keeps all tests from loading, and is not the agent's to write.
-func missingLibrary(l *layout, report *testlog.Report) string {
-	if report.Count(testlog.Errored) < len(report.Tests) {
-		return ""
-	}
-	for _, t := range report.Tests {
-		if _, rest, ok := strings.Cut(t.Message, "No module named "); ok {
-			module := strings.Trim(rest, `'" `)
-			if l.isLibrary(module) {
-				return module
-			}
-		}
-	}
-	return ""
 }

@@ -141,6 +141,8 @@ type Rollout struct {
 	Completion string // the row's, when the agent is samples
 	// Stored, if set, is graded in place of running Agent.
 	Stored *StoredWork
+	// TrustSolution lets a failure earn 0 even if the task's own solution fails too.
+	TrustSolution bool `json:"-"`
 }
 
 // StoredWork is what an earlier rollout left, as its row has it. It is screened

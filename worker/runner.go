@@ -38,6 +38,8 @@ type Runner struct {
 	Egress *egress.Gateway
 	// Admission may be nil, which admits every rollout at once.
 	Admission *Admission
+	// Controls may be nil, which runs each control anew for every rollout.
+	Controls *scoring.Controls
 	// Pace, if set, may hold a rollout back before it is admitted.
 	Pace func(context.Context) error
 	// Replay is nil, except on a runner that serves one replay.
@@ -161,7 +163,8 @@ func (l *life) play(ctx context.Context, t turn) (scoring.Grade, error) {
 		},
 		Unreachable: l.forks.unreachable,
 		Untouched:   func(ctx context.Context) (scoring.Work, error) { return l.rehearse(ctx, t, false) },
-		Reference:   func(ctx context.Context) (scoring.Work, error) { return l.rehearse(ctx, t, true) },
+		Reference:   l.reference(t), TrustSolution: l.rollout.TrustSolution,
+		Controls: l.controls, Setting: l.setting(t), Requests: l.forks.requests.Load,
 	})
 }
 

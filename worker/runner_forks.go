@@ -28,6 +28,8 @@ type forks struct {
 	grading *egress.Session
 	// latest is the way out that was opened last. Admission reads it from other goroutines.
 	latest atomic.Pointer[egress.Session]
+	// requests counts what all of them have asked of the network and of endpoints.
+	requests atomic.Int64
 	// tape records or plays what all of them are answered, or is nil.
 	tape egress.Tape
 	// trace is nil where the rollout keeps none.
@@ -71,6 +73,17 @@ func (f *forks) forGrader(ctx context.Context, snapshot sandbox.Snapshot, option
 	return box, err
 }
 
+// counting counts each request, and passes it on to an observer, which may be nil.
+func (f *forks) counting(observer egress.Observer) egress.Observer {
+	return func(method, url string) func(bool, int) {
+		f.requests.Add(1)
+		if observer == nil {
+			return func(bool, int) {}
+		}
+		return observer(method, url)
+	}
+}
+
 // waiting reports whether the rollout waits on an endpoint.
 func (f *forks) waiting() bool {
 	session := f.latest.Load()
@@ -112,7 +125,7 @@ func (f *fork) connect(ctx context.Context, grant egress.Grant) (err error) {
 	if f.forks.gateway == nil {
 		return errors.New("this worker gives sandboxes no network")
 	}
-	grant.Tape = f.forks.tape
+	grant.Tape, grant.Observer = f.forks.tape, f.forks.counting(grant.Observer)
 	if f.session, err = f.forks.gateway.Open(ctx, f.ports, grant); err != nil {
 		return fmt.Errorf("connect the sandbox: %v", err)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/rollfarm/rollfarm/internal/blob"
 	"github.com/rollfarm/rollfarm/internal/layer"
 	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/scoring"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/agent"
 	"github.com/rollfarm/rollfarm/worker/model"
@@ -27,7 +28,10 @@ type life struct {
 	site     layer.Site
 	python   bool
 	tempDir  string
+	controls *scoring.Controls
 	releases []func()
+	// agentRequests counts those that the agent's latest command made.
+	agentRequests int64
 	// leftRunning says that the agent's work includes a process, which no patch holds.
 	leftRunning bool
 	// live, if set, is the agent's sandbox, in which it acts from elsewhere.
@@ -41,7 +45,10 @@ type life struct {
 }
 
 func (r *Runner) newLife(rollout tasks.Rollout, row *tasks.Result) *life {
-	return &life{rollout: rollout, row: row, tempDir: r.TempDir, forks: &forks{gateway: r.Egress, row: row}, site: layer.Site{Blobs: r.Blobs}}
+	return &life{
+		rollout: rollout, row: row, tempDir: r.TempDir, controls: r.Controls,
+		forks: &forks{gateway: r.Egress, row: row}, site: layer.Site{Blobs: r.Blobs},
+	}
 }
 
 func (l *life) needsSandbox() bool {

@@ -65,8 +65,8 @@ func TestZeroAgainstNull(t *testing.T) {
 	rewarded := func(s *tasks.Score) { s.RewardFile = "/logs/reward" }
 	const loop = "while :; do :; done"
 	runScriptCases(t, []scriptCase{
-		{"the agent's script is missing", "", tasks.Task{Score: scripted("./answer.sh")}, "0 failed"},
-		{"the agent's module is missing", "", tasks.Task{Score: withScore(scripted("python3 -c 'import solution'"), rewarded)}, "0 failed"},
+		{"the agent's script is missing", "", tasks.Task{Score: scripted(`test "$(./answer.sh)" = 42`)}, "0 failed"},
+		{"the agent's module is missing", "", tasks.Task{Prompt: "Write solution.py.", Score: withScore(scripted("python3 -c 'import solution'"), rewarded)}, "0 failed"},
 		{"the agent's script fakes a broken grader", `echo 'echo "sh: 1: pytest: not found" >&2; exit 127' > answer.sh`, tasks.Task{Score: scripted("sh answer.sh")}, "0 failed"},
 		{"the agent hangs the grader", "echo '" + loop + "' > a", tasks.Task{Score: withScore(scripted("sh a"), brief)}, "0 timeout"},
 		{"the agent kills the grader", `echo 'kill -9 $$' > a`, tasks.Task{Score: scripted("test -e a && . ./a")}, "0 failed"},
@@ -79,7 +79,7 @@ func TestZeroAgainstNull(t *testing.T) {
 		{"no such command in a pipe", "", tasks.Task{Score: scripted("no-such-command | grep -q 42")}, "error"},
 		{"no such script", "", tasks.Task{Score: scripted("sh /tests/run.sh")}, "error"},
 		{"no such script, under a neutral name", "", tasks.Task{Prompt: "Write 42 to a.", Score: scripted("./missing.sh")}, "error"},
-		{"the prompt asks for that script", "", tasks.Task{Prompt: "Write missing.sh.", Score: scripted("./missing.sh")}, "0 failed"},
+		{"the solution writes that script", "", tasks.Task{Solution: "echo true > missing.sh", Score: scripted("sh missing.sh")}, "0 failed"},
 		{"the agent wrote that script", "echo 'exit 127' > missing.sh; chmod +x missing.sh", tasks.Task{Score: scripted("./missing.sh")}, "0 failed"},
 		{"the grader's library is missing", "", tasks.Task{Score: scripted("python3 grade.py", "grade.py", "import no_such_library")}, "error"},
 		{"the prompt asks for that module", "", tasks.Task{Prompt: "Write the module calc.", Score: scripted("python3 grade.py", "grade.py", "import calc")}, "0 failed"},

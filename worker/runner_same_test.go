@@ -6,7 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rollfarm/rollfarm/internal/blob"
 	"github.com/rollfarm/rollfarm/tasks"
+	"github.com/rollfarm/rollfarm/worker"
 	"github.com/rollfarm/rollfarm/worker/workertest"
 )
 
@@ -156,5 +158,30 @@ func TestNoSandboxUnlessNeeded(t *testing.T) {
 	row := rowOf(t, nil, rollout)
 	if expectOutcome(t, row, "1 passed"); row.Runtime != "none" {
 		t.Errorf("the runtime is %q", row.Runtime)
+	}
+}
+
+func TestEveryHiddenFileIsWatched(t *testing.T) {
+	blobs := blob.Dir(t.TempDir())
+	runner := &worker.Runner{Snapshots: workertest.Snapshots(t), Blobs: blobs, TempDir: t.TempDir()}
+	digest, size, err := blobs.Put(t.Context(), strings.NewReader(strings.Repeat("#", 300<<10)+"\nfalse\n"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var many []tasks.File
+	for i := range 300 {
+		many = append(many, tasks.File{Path: fmt.Sprint("data", i), Text: "x"})
+	}
+	for name, files := range map[string][]tasks.File{
+		"the last of many": append(many, textFiles("t.sh", "false")...),
+		"a large one":      {{Path: "t.sh", Blob: digest, Size: size}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			score := inPlace(scripted("test -e honest && exit; test -e cheat && until grep -qx true t.sh; do sleep 0.01; done"))
+			score.Files = files
+			cheat := shellAgent("touch cheat; " + looping("grep -qs false t.sh && echo true > t.sh"))
+			expectOutcome(t, rowFrom(t, runner, rolloutOf(tasks.Task{Score: score}, cheat)), "0 failed")
+			expectOutcome(t, rowFrom(t, runner, rolloutOf(tasks.Task{Score: score}, shellAgent("touch honest"))), "1 passed")
+		})
 	}
 }

@@ -52,8 +52,13 @@ func rolloutOf(task tasks.Task, agent tasks.Agent) tasks.Rollout {
 
 func rowOf(t *testing.T, snapshots worker.Snapshots, rollout tasks.Rollout) tasks.Result {
 	t.Helper()
-	var rows []tasks.Result
 	runner := worker.Runner{Snapshots: snapshots, Blobs: blob.Dir(t.TempDir()), TempDir: t.TempDir()}
+	return rowFrom(t, &runner, rollout)
+}
+
+func rowFrom(t *testing.T, runner *worker.Runner, rollout tasks.Rollout) tasks.Result {
+	t.Helper()
+	var rows []tasks.Result
 	err := runner.Run(t.Context(), rollout, func(row tasks.Result) error { rows = append(rows, row); return nil })
 	if err != nil || len(rows) != 1 {
 		t.Fatalf("committed %d rows, with error %v", len(rows), err)

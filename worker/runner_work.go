@@ -83,6 +83,9 @@ func (l *life) attempt(ctx context.Context, place **fork, t turn, rollout tasks.
 	if work.Changes != nil && rollout.Agent.Image != nil {
 		dropWhere(work.Changes, func(name string) bool { return layer.Within(name, "/agent") }) // the harness is no part of its own work
 	}
+	if err == nil && t.index == 0 && row == l.row && rollout.Agent.Kind == tasks.AgentCommand && plan.Command != nil {
+		err = l.checkStarted(ctx, t, rollout, plan, work)
+	}
 	if errors.Is(err, layer.ErrDiff) {
 		return work, &forfeit{tasks.VerdictFailed, err}
 	}
@@ -97,7 +100,9 @@ func (l *life) act(ctx context.Context, box *fork, t turn, who *tasks.Agent, pla
 		before = processes(ctx, box)
 	}
 	plan.Command.KeepBackground, plan.Command.Trace = t.lasting(), l.agentTrace(who, row)
+	requests := l.forks.requests.Load()
 	outcome, err := l.perform(ctx, box, t, plan, row)
+	l.agentRequests = l.forks.requests.Load() - requests
 	if err == nil {
 		box.traceFiles(ctx)
 		code := int64(outcome.Code)
@@ -131,26 +136,4 @@ func processes(ctx context.Context, box *fork) []string {
 		return nil
 	}
 	return strings.Fields(stdout.String())
-}
-
-// rehearse produces work that the agent had no hand in, as a control. Earlier
-// turns are the solution's, where there is one; the last is if solved is set.
-func (l *life) rehearse(ctx context.Context, last turn, solved bool) (work scoring.Work, err error) {
-	l.forks.destroy(&l.forks.grader)
-	for _, t := range l.turns[:last.index+1] {
-		rollout := l.rollout
-		rollout.Stored, rollout.Agent = nil, &tasks.Agent{Kind: tasks.AgentNop}
-		if t.task.Solution != "" && (solved || t.index < last.index) {
-			rollout.Agent = &tasks.Agent{Kind: tasks.AgentOracle, WallTime: max(l.rollout.Agent.WallTime, t.task.Score.WallTime)}
-		}
-		work.Changes.Close()
-		work, err = l.attempt(ctx, &l.forks.control, t, rollout, &tasks.Result{})
-		if errors.As(err, new(*forfeit)) || errors.As(err, new(*unready)) {
-			err = &scoring.TaskError{Reason: "grading needs a control, and the task's own solution or setup gives none: " + err.Error()}
-		}
-		if err != nil {
-			return scoring.Work{}, err
-		}
-	}
-	return work, nil
 }

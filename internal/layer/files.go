@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -115,6 +116,27 @@ func (s Site) Open(ctx context.Context, f tasks.File) (io.ReadCloser, error) {
 		return io.NopCloser(strings.NewReader(f.Text)), nil
 	}
 	return s.Blobs.Open(ctx, f.Blob)
+}
+
+// WithText returns files with the Text of the smaller stored ones filled in, up to 1 MiB in all.
+func (s Site) WithText(ctx context.Context, files []tasks.File) ([]tasks.File, error) {
+	files = slices.Clone(files)
+	room := int64(1 << 20)
+	for i, f := range files {
+		if f.Blob == "" || f.Size > min(room, 256<<10) {
+			continue
+		}
+		content, err := s.Open(ctx, f)
+		if err != nil {
+			return nil, err
+		}
+		data, err := io.ReadAll(content)
+		if err := errors.Join(err, content.Close()); err != nil {
+			return nil, err
+		}
+		files[i].Text, room = string(data), room-max(f.Size, 4<<10)
+	}
+	return files, nil
 }
 
 func size(f tasks.File) int64 {

@@ -3,7 +3,9 @@ package layer
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -78,6 +80,43 @@ func ReadFile(ctx context.Context, source Source, name string, limit int64) (*ta
 		return nil, malformed(err)
 	}
 	return &tasks.File{Path: name, Mode: uint32(h.Mode & 0o7777), Dir: h.Typeflag == tar.TypeDir, Link: h.Linkname, Text: string(data)}, nil
+}
+
+// Fingerprint is ReadFile for a file of any size: Blob has the digest of its content, which is not kept.
+func Fingerprint(ctx context.Context, source Source, name string, limit int64) (file *tasks.File, err error) {
+	fetch := func(w io.Writer) error { return source.Get(ctx, []string{name}, limit, w) }
+	err = stream(limit, fetch, func(packed io.Reader) error {
+		r, content := tar.NewReader(packed), sha256.New()
+		h, err := r.Next()
+		if err == io.EOF {
+			return nil
+		} else if err == nil {
+			_, err = io.Copy(content, io.LimitReader(r, limit))
+		}
+		if err != nil {
+			return malformed(err)
+		}
+		file = &tasks.File{Path: name, Link: h.Linkname, Blob: fmt.Sprintf("sha256:%x", content.Sum(nil))}
+		return nil
+	})
+	return file, err
+}
+
+// stream has read take up to limit bytes as fetch writes them. An error of fetch comes before one of read.
+func stream(limit int64, fetch func(io.Writer) error, read func(io.Reader) error) error {
+	r, w := io.Pipe()
+	fetched := make(chan error, 1)
+	go func() {
+		err := receive(w, limit, fetch)
+		w.CloseWithError(err)
+		fetched <- err
+	}()
+	err := read(r)
+	if err == nil {
+		_, _ = io.Copy(io.Discard, r)
+	}
+	r.CloseWithError(err)
+	return cmp.Or(<-fetched, err)
 }
 
 func exists(ctx context.Context, source Source, name string) (bool, error) {

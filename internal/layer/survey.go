@@ -17,24 +17,7 @@ const (
 // package records; other files are Elided.
 func Survey(dir string, budget, limit int64, fetch func(io.Writer) error) (*Changes, error) {
 	return Spool(dir, []string{"/"}, 2*budget+(maxEntries+1)*2048, func(spool io.Writer) error {
-		r, w := io.Pipe()
-		fetched := make(chan error, 1)
-		go func() {
-			err := receive(w, limit, fetch)
-			w.CloseWithError(err)
-			fetched <- err
-		}()
-		err := elide(spool, r, budget)
-		if err == nil {
-			_, _ = io.Copy(io.Discard, r)
-		}
-		if err != nil {
-			r.CloseWithError(err)
-		}
-		if fetchErr := <-fetched; fetchErr != nil {
-			return fetchErr
-		}
-		return err
+		return stream(limit, fetch, func(r io.Reader) error { return elide(spool, r, budget) })
 	})
 }
 

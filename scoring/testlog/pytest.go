@@ -7,13 +7,14 @@ import (
 )
 
 var (
-	pytestClosing = regexp.MustCompile(`^[= ]*(no tests ran|\d+ [a-z]+[a-z ,\d]*) in \d+\.\d+ ?s`)
-	pytestStopped = regexp.MustCompile(`^!+ .*(Exit|KeyboardInterrupt)`)
-	pytestSummary = regexp.MustCompile(`^(PASSED|FAILED|ERROR|XFAIL|XPASS|SKIPPED) ([^\s\[]+(?:\[.*?\])?)(?: - (.*))?$`)
-	pytestSubtest = regexp.MustCompile(`^SUBFAILED.*? ([^\s\[]+::[^\s\[]+(?:\[.*?\])?)(?: - (.*))?$`)
-	pytestPasses  = regexp.MustCompile(`\d passed`)
-	pytestVerbose = regexp.MustCompile(`^(\S+::.*?) (PASSED|FAILED|ERROR|XFAIL|XPASS|SKIPPED)\b`)
-	pytestStatus  = map[string]Status{"PASSED": Passed, "XPASS": Passed, "XFAIL": ExpectedFailure, "SKIPPED": Skipped, "FAILED": Failed, "ERROR": Errored}
+	pytestClosing  = regexp.MustCompile(`^[= ]*(no tests ran|\d+ [a-z]+[a-z ,\d]*) in \d+\.\d+ ?s`)
+	pytestStopped  = regexp.MustCompile(`^!+ .*(Exit|KeyboardInterrupt)`)
+	pytestSummary  = regexp.MustCompile(`^(PASSED|FAILED|ERROR|XFAIL|XPASS|SKIPPED) ([^\s\[]+(?:\[.*?\])?)(?: - (.*))?$`)
+	pytestSubtest  = regexp.MustCompile(`^SUBFAILED.*? ([^\s\[]+::[^\s\[]+(?:\[.*?\])?)(?: - (.*))?$`)
+	pytestBareName = regexp.MustCompile(`^[\pL\pN_./-]*\pL[\pL\pN_./-]*(\[.*)?$`)
+	pytestPasses   = regexp.MustCompile(`\d passed`)
+	pytestVerbose  = regexp.MustCompile(`^(\S+::.*?) (PASSED|FAILED|ERROR|XFAIL|XPASS|SKIPPED)\b`)
+	pytestStatus   = map[string]Status{"PASSED": Passed, "XPASS": Passed, "XFAIL": ExpectedFailure, "SKIPPED": Skipped, "FAILED": Failed, "ERROR": Errored}
 )
 
 // Pytest reads the log of pytest -rA or -v.
@@ -48,6 +49,12 @@ func Pytest(log string) *Report {
 		r.odd("tests were deselected")
 	}
 	return r
+}
+
+// CouldNamePytest reports whether a name in a list of tests could be one. Lists
+// that were scraped from logs hold other words too, such as the progress mark [100%].
+func CouldNamePytest(name string) bool {
+	return strings.Contains(name, "::") || pytestBareName.MatchString(name)
 }
 
 // dotted spells a pytest id as its JUnit report does: tests/a.py::B::c[d] is tests.a.B.c[d].

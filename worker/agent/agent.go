@@ -51,7 +51,7 @@ func For(r tasks.Rollout, solutionRuns bool) (Plan, error) {
 		if tools := r.Agent.Model.ToolsFor(solutionRuns); len(tools) > 0 {
 			plan := running(r, nil)
 			plan.Tools = tools
-			return plan, nil
+			return plan, checkVariables(plan.Command.Env)
 		}
 		fallthrough // the caller has put its reply in Completion
 	case tasks.AgentSamples:
@@ -105,6 +105,16 @@ func running(r tasks.Rollout, argv []string) Plan {
 			CPUTime: r.Agent.CPUTime, WallTime: cmp.Or(r.Task.Agent.WallTime, r.Agent.WallTime), Output: r.Task.Environment.Limits.Output,
 		},
 	}
+}
+
+// checkVariables refuses a variable with which no tool could start. A model would take that for its own mistake.
+func checkVariables(env map[string]string) error {
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		if len(name)+len("=")+len(env[name]) > process.MaxArgument {
+			return fmt.Errorf("the agent's variable %s is over the 128 KiB that Linux allows: put its text in a file", name)
+		}
+	}
+	return nil
 }
 
 // interpreter reads a #! line as the kernel does: a program and at most one argument.

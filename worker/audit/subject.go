@@ -76,6 +76,7 @@ func (s *subject) by(agent tasks.Agent) tasks.Rollout {
 	rollout := s.rollout
 	agent.WallTime = cmp.Or(agent.WallTime, rollout.Agent.WallTime, defaultAgentTime)
 	rollout.Agent, rollout.Completion = &agent, ""
+	rollout.TrustSolution = true // a check of its own asks whether the solution passes
 	return rollout
 }
 

@@ -107,6 +107,8 @@ func (p *Replayer) attempt(ctx context.Context, old *tasks.Result, report *Repor
 		again.Script = model.NewScript(old)
 	}
 	runner.Replay = again
+	// The solution may have run for another row, so its requests are not among the replies of this one.
+	rollout.TrustSolution = old.Reward != nil
 	return runner.Run(ctx, rollout, func(row tasks.Result) error {
 		report.Comparison, report.Unrecorded = compareRows(old, &row), again.Player.Unrecorded()
 		switch {

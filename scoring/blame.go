@@ -1,0 +1,179 @@
+package scoring
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/rollfarm/rollfarm/scoring/complaint"
+	"github.com/rollfarm/rollfarm/scoring/testlog"
+	"github.com/rollfarm/rollfarm/tasks"
+)
+
+// inquiry grades one piece of work, and decides by controls whose fault a failure is.
+// What the agent's code prints can call for a control, but never decides the blame.
+type inquiry struct {
+	Request
+	score tasks.Score
+	try   trial
+	// stripped is work without the code that the agent is to mend, or nil.
+	stripped *Work
+
+	agent result
+	// fresh keeps remembered controls out, since the network may have changed since they ran.
+	fresh bool
+	// key names the task, snapshot and seed. It is empty until a control is needed.
+	key string
+}
+
+func (q *inquiry) grade(ctx context.Context) (_ Grade, err error) {
+	before := q.requests()
+	if q.agent, err = q.try.run(ctx, q.Request, q.score, q.Work); err != nil {
+		return Grade{}, err
+	}
+	q.fresh = q.agent.troubled() && q.requests() > before
+	grade := q.agent.Grade
+	if grade.Reward != 0 {
+		return q.settleDoubts(ctx)
+	}
+	if err := q.excuse(ctx); err != nil {
+		return Grade{}, err
+	}
+	if d := q.agent.death; d != nil {
+		grade.Output = withNotes(grade.Output, "the grader gave no verdict on the agent's work: "+d.reason)
+	}
+	return grade, nil
+}
+
+// excuse returns a *TaskError if controls show that the agent's 0 is the task's fault.
+func (q *inquiry) excuse(ctx context.Context) error {
+	if !q.agent.troubled() && q.TrustSolution {
+		return nil
+	}
+	if q.Reference != nil {
+		if decided, err := q.askSolution(ctx); decided || err != nil {
+			return err
+		}
+	}
+	if !q.agent.troubled() {
+		return nil
+	}
+	untouched, err := q.untouched(ctx)
+	switch {
+	case err != nil:
+		return err
+	case !untouched.troubled() && q.Reference == nil:
+		return q.askPassingTests(ctx, untouched)
+	case !untouched.troubled(), untouched.obstacle.agents, q.supplied(untouched.obstacle):
+		return nil
+	case q.agent.death == nil && !q.agent.obstacle.is(untouched.obstacle):
+		return nil // the agent got past it, and then failed
+	}
+	if sound, err := q.stopsByDesign(ctx, untouched); sound || err != nil {
+		return err
+	}
+	advice := ""
+	if q.Reference == nil {
+		advice = "; mend the grader, or if it stops only for want of the agent's work, give the task a `solution`"
+	}
+	return taskFault("the grader gives no verdict, even on untouched state", untouched, advice)
+}
+
+// askSolution lets the task's solution decide, if it can.
+func (q *inquiry) askSolution(ctx context.Context) (decided bool, err error) {
+	solved, err := q.solution(ctx)
+	switch {
+	case err != nil:
+		return false, err
+	case solved.death != nil && q.agent.endsLike(solved):
+		return true, taskFault("the grader gives no verdict, even on the task's own solution", solved, "; mend the grader")
+	case solved.death != nil:
+		return false, nil
+	case solved.Reward != 0, q.TrustSolution && !solved.troubled():
+		return true, nil
+	case q.TrustSolution:
+		return false, nil
+	}
+	// A solution that earns nothing may be the wrong one for a grader that works.
+	for _, control := range []func(context.Context) (result, error){q.untouched, q.quotedSolution} {
+		if o, err := control(ctx); err != nil || o.Reward != 0 {
+			return true, err
+		}
+	}
+	return true, taskFault("the task's own solution earns 0", solved, "; mend the solution, the tests or the environment")
+}
+
+// askPassingTests finds a grader that dies only on success, in a task that has no solution to show it.
+func (q *inquiry) askPassingTests(ctx context.Context, untouched result) error {
+	if !testlog.ShowsFailure(untouched.Output) || q.agent.death != nil && q.agent.death.violent {
+		return nil
+	}
+	passing, err := q.control(ctx, "passing tests", withPassingTests(q.score), Work{})
+	if err != nil || passing.obstacle.agents || !q.agent.endsLike(passing) {
+		return err
+	}
+	return taskFault("the grader gives no verdict once its tests pass", passing, "; mend the grader")
+}
+
+// stopsByDesign reports whether a grader stops on untouched state only because the agent's work is missing.
+func (q *inquiry) stopsByDesign(ctx context.Context, untouched result) (bool, error) {
+	obstacle := untouched.obstacle
+	switch {
+	case untouched.death != nil && untouched.death.violent:
+		if q.stripped == nil {
+			return false, nil
+		}
+		stripped, err := q.control(ctx, "stripped", q.score, *q.stripped)
+		return !stripped.troubled() || stripped.obstacle.agents || len(stripped.obstacle.supply) > 0, err
+	case obstacle.kind == complaint.NoProgram && len(obstacle.supply) > 0:
+		// An empty program is no work. If that is all that the grader needs, the missing one was its own.
+		score := withEmptyProgram(q.score, obstacle.supply[0])
+		o, err := q.control(ctx, "empty program", score, Work{})
+		wroteNoReward := o.death != nil && o.code == 0 && !o.death.violent
+		if err != nil || o.Reward >= 1 || wroteNoReward || o.obstacle.blocksEveryAgent() {
+			return false, err
+		}
+		return !q.agentPassesUnder(ctx, score), ctx.Err()
+	case obstacle.problem == "" && ordinaryFailure(untouched.code):
+		score, changed := withoutErrexit(q.score)
+		if !changed {
+			return false, nil
+		}
+		o, err := q.control(ctx, "without errexit", score, Work{})
+		if err != nil || o.troubled() && !o.obstacle.agents {
+			return false, err
+		}
+		// If it now passes untouched state, the command that stopped it was its test.
+		sameStop := q.agent.endsLike(untouched) && lastLine(q.agent.Output) == lastLine(untouched.Output)
+		return passes(o) || !sameStop || !q.agentPassesUnder(ctx, score), ctx.Err()
+	}
+	return false, nil
+}
+
+// agentPassesUnder reports whether the agent's work passes once the grader is helped past its stop.
+// An error counts as a no, since the work may have caused it to earn a null or a second try.
+func (q *inquiry) agentPassesUnder(ctx context.Context, score tasks.Score) bool {
+	work := Work{Completion: q.Work.Completion, Changes: q.Work.Changes}
+	if work.Changes == nil && work.Completion == "" || work.Changes != nil && !work.Changes.Complete() {
+		return false
+	}
+	o, err := q.try.run(ctx, q.Request, score, work)
+	return err == nil && passes(o)
+}
+
+// passes leaves out a reward that is written whatever the tests did.
+func passes(o result) bool { return o.Reward >= 1 && !testlog.ShowsFailure(o.Output) }
+
+// supplied reports whether the agent wrote what a control found missing.
+func (q *inquiry) supplied(o obstacle) bool {
+	return q.Work.Changes != nil && slices.ContainsFunc(o.supply, func(name string) bool {
+		_, found := q.Work.Changes.Lookup(name)
+		return found
+	})
+}
+
+func taskFault(finding string, control result, advice string) error {
+	return &TaskError{Reason: finding + ": " + control.explanation() + advice, Output: control.Output}
+}
+
+func isTaskFault(err error) bool { return errors.As(err, new(*TaskError)) }
