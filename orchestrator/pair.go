@@ -28,7 +28,7 @@ type mark struct {
 // pair checks that results is the store that the bus's other servers use, and that this one
 // used before. Otherwise each would hold some of a job's parts, and run the rest again.
 func pair(ctx context.Context, b *bus.Bus, results store.Store) error {
-	marks := bus.NewTable[mark](b, "marks")
+	marks := bus.NewDurableTable[mark](b, "marks")
 	known, _, err := marks.Get(ctx, "results")
 	isNew := errors.Is(err, fs.ErrNotExist)
 	if isNew {

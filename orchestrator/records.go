@@ -41,7 +41,7 @@ type records struct {
 
 // watchRecords keeps the copy current until ctx ends.
 func watchRecords(ctx context.Context, b *bus.Bus) (*records, error) {
-	r := &records{table: bus.NewTable[record](b, "jobs"), copies: map[string]record{}}
+	r := &records{table: bus.NewDurableTable[record](b, "jobs"), copies: map[string]record{}}
 	err := r.table.Watch(ctx, func(_ string, value record, revision bus.Revision) { r.note(value, revision) })
 	for _, value := range r.where(func(value record) bool { return value.Version > recordVersion }) {
 		return nil, otherVersion("job "+value.Job.ID, value.Version, recordVersion)

@@ -55,6 +55,20 @@ func Discard(f *os.File) {
 	_ = os.Remove(f.Name())
 }
 
+// MkdirAll syncs each folder that gains one, or a loss of power could take the files along.
+func MkdirAll(dir string, mode fs.FileMode) error {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || filepath.Dir(dir) == dir {
+		return err
+	}
+	if err := MkdirAll(filepath.Dir(dir), mode); err != nil {
+		return err
+	}
+	if err := os.Mkdir(dir, mode); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return Sync(filepath.Dir(dir))
+}
+
 // Sync flushes a file or a directory to disk.
 func Sync(path string) error {
 	f, err := os.Open(path)

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -51,6 +52,11 @@ func (undated) Deadline() (time.Time, bool) { return time.Time{}, false }
 type Config struct {
 	// Replicas is how many NATS servers keep each stream; zero means one.
 	Replicas int
+	// Journal is the file that keeps durable tables through a power cut, or damage to NATS's files.
+	// It is only for a NATS that no other Bus writes to. Without it, they last as NATS's streams do.
+	Journal string
+	// Log hears of what the journal restores.
+	Log *slog.Logger
 }
 
 // Bus is safe for concurrent use.
@@ -58,6 +64,7 @@ type Bus struct {
 	*committer
 	conn                 *nats.Conn
 	work, results, state jetstream.Stream
+	journal              *journal
 }
 
 // Range names a run of a job's rollouts by its first index. Each range has its
@@ -88,6 +95,11 @@ func Open(ctx context.Context, conn *nats.Conn, config Config) (*Bus, error) {
 		wanted.Replicas = cmp.Or(config.Replicas, 1)
 		if *stream, err = b.openStream(ctx, wanted); err != nil {
 			return nil, err
+		}
+	}
+	if config.Journal != "" {
+		if b.journal, err = b.openJournal(ctx, config.Journal, cmp.Or(config.Log, slog.Default())); err != nil {
+			return nil, fmt.Errorf("open the journal %s: %w", config.Journal, err)
 		}
 	}
 	return b, nil

@@ -22,13 +22,26 @@ var keyPattern = regexp.MustCompile(`^[\w-]{1,128}$`)
 type Table[T any] struct {
 	bus    *Bus
 	prefix string
+	// journal is nil unless the table is durable.
+	journal *journal
 }
 
 // Revision says which write of an entry was read. That of a missing entry is 0.
 type Revision = uint64
 
-// NewTable returns the table of that name.
-func NewTable[T any](b *Bus, name string) Table[T] { return Table[T]{b, statePrefix + name + "."} }
+// NewTable returns the table of that name. A power cut may undo its latest writes.
+func NewTable[T any](b *Bus, name string) Table[T] {
+	return Table[T]{bus: b, prefix: statePrefix + name + "."}
+}
+
+// NewDurableTable returns a table whose values are in the bus's journal before Swap, Get or Each returns.
+// Reads count too, since a caller who finds a change already made takes it for acknowledged.
+// Its entries cannot be deleted.
+func NewDurableTable[T any](b *Bus, name string) Table[T] {
+	t := NewTable[T](b, name)
+	t.journal = b.journal
+	return t
+}
 
 // Get returns an entry. If there is none, the error wraps fs.ErrNotExist.
 func (t Table[T]) Get(ctx context.Context, key string) (value T, revision Revision, err error) {
@@ -44,7 +57,7 @@ func (t Table[T]) Get(ctx context.Context, key string) (value T, revision Revisi
 	if err != nil {
 		return value, 0, fmt.Errorf("read %s from NATS: %w", t.prefix+key, err)
 	}
-	return value, msg.Sequence, nil
+	return value, msg.Sequence, t.journal.keep(entryOf(msg))
 }
 
 // Swap writes an entry that is still at a revision, and otherwise fails with ErrConflict.
@@ -62,7 +75,7 @@ func (t Table[T]) Swap(ctx context.Context, key string, value T, old Revision) (
 	} else if err != nil {
 		return 0, fmt.Errorf("write %s to NATS: %w", t.prefix+key, err)
 	}
-	return ack.Sequence, nil
+	return ack.Sequence, t.journal.keep(journalEntry{t.prefix + key, ack.Sequence, data})
 }
 
 // Update changes an entry that exists. change may be called again, and its error is returned as it is.
@@ -83,6 +96,9 @@ func (t Table[T]) Update(ctx context.Context, key string, change func(*T) error)
 
 // Delete removes an entry, unseen by Watch.
 func (t Table[T]) Delete(ctx context.Context, key string) error {
+	if t.journal != nil {
+		return fmt.Errorf("%s cannot be deleted, since the journal would restore it", t.prefix+key)
+	}
 	if !keyPattern.MatchString(key) {
 		return nil
 	}
@@ -91,7 +107,17 @@ func (t Table[T]) Delete(ctx context.Context, key string) error {
 
 // Each visits every entry, the least recently written first.
 func (t Table[T]) Each(ctx context.Context, visit func(key string, value T, revision Revision)) error {
-	return each(ctx, t.bus.state, t.prefix+"*", 0, func(msg *jetstream.RawStreamMsg) error { return t.pass(msg, visit) })
+	var unsynced []journalEntry
+	err := each(ctx, t.bus.state, t.prefix+"*", 0, func(msg *jetstream.RawStreamMsg) error {
+		if entry := entryOf(msg); t.journal.lacks(entry) {
+			unsynced = append(unsynced, entry)
+		}
+		return t.pass(msg, visit)
+	})
+	if err != nil {
+		return err
+	}
+	return t.journal.keep(unsynced...)
 }
 
 // Watch is Each, after which it visits later writes, from one goroutine, until ctx ends.

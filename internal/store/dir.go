@@ -2,6 +2,7 @@ package store
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -24,7 +25,7 @@ func (d Dir) Sub(name string) Store { return Dir(d.path(name)) }
 func (d Dir) path(name string) string { return filepath.Join(string(d), filepath.FromSlash(name)) }
 
 // Make creates the folder ahead of its first file.
-func (d Dir) Make() error { return makeDir(string(d)) }
+func (d Dir) Make() error { return atomicfile.MkdirAll(string(d), 0o777) }
 
 // Create implements Store.
 func (d Dir) Create(_ context.Context, name string, fill func(io.Writer) error) error {
@@ -38,7 +39,7 @@ func (d Dir) Replace(_ context.Context, name string, fill func(io.Writer) error)
 
 func publish(path string, fill func(io.Writer) error, rename func(from, to string) error) error {
 	dir := filepath.Dir(path)
-	if err := makeDir(dir); err != nil {
+	if err := atomicfile.MkdirAll(dir, 0o777); err != nil {
 		return err
 	}
 	f, err := os.CreateTemp(dir, atomicfile.TempPrefix)
@@ -51,25 +52,14 @@ func publish(path string, fill func(io.Writer) error, rename func(from, to strin
 		func() error { return fill(buffer) }, buffer.Flush, func() error { return f.Chmod(0o644) }, f.Sync,
 		func() error { return rename(f.Name(), path) },
 	} {
-		if err := step(); err != nil {
+		if err := step(); errors.Is(err, fs.ErrExist) {
+			// The caller may rely on the other writer's file, whose name may not be synced yet.
+			return cmp.Or(atomicfile.Sync(dir), err)
+		} else if err != nil {
 			return err
 		}
 	}
 	return atomicfile.Sync(dir)
-}
-
-// makeDir syncs each folder that gains one, or a loss of power could take the files along.
-func makeDir(dir string) error {
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || filepath.Dir(dir) == dir {
-		return err
-	}
-	if err := makeDir(filepath.Dir(dir)); err != nil {
-		return err
-	}
-	if err := os.Mkdir(dir, 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return atomicfile.Sync(filepath.Dir(dir))
 }
 
 // renameNew gives a file a name that must be free, in the best way that the file system has.

@@ -4,6 +4,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -24,6 +27,7 @@ type NATS struct {
 // StartNATS serves the streams that are kept in dir. They survive a killed
 // process, but the last two seconds may not survive a loss of power.
 func StartNATS(dir string) (*NATS, error) {
+	dropIndexes(dir)
 	n, err := startNATS(&server.Options{
 		JetStream: true, StoreDir: dir, SyncInterval: 2 * time.Second,
 		// The default is a share of the space free at the start, which would
@@ -34,6 +38,15 @@ func StartNATS(dir string) (*NATS, error) {
 		return nil, fmt.Errorf("start NATS in %s: %w", dir, err)
 	}
 	return n, nil
+}
+
+// dropIndexes makes NATS check every message as it starts, and drop the damaged ones, as it does after a kill.
+// With the index of a clean stop it would trust them, and fail each later write that meets one.
+func dropIndexes(dir string) {
+	indexes, _ := fs.Glob(os.DirFS(dir), "jetstream/*/streams/*/msgs/index.db")
+	for _, name := range indexes {
+		_ = os.Remove(filepath.Join(dir, name))
+	}
 }
 
 // StartEdge starts a server that stores nothing, for workers' tunnels to end in when the streams are in a cluster.

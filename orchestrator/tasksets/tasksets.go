@@ -62,7 +62,7 @@ type Sets struct {
 func New(b *bus.Bus, blobs blob.Source) *Sets {
 	return &Sets{
 		blobs: blobs, indexes: lru.New[*plan.Index](indexedTasks),
-		latest: bus.NewTable[record](b, "tasksets"), versions: bus.NewTable[record](b, "taskset-versions"),
+		latest: bus.NewDurableTable[record](b, "tasksets"), versions: bus.NewDurableTable[record](b, "taskset-versions"),
 	}
 }
 
