@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -28,6 +29,9 @@ type exitStatus int
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func main() {
+	// A panic then ends the process by SIGABRT. Go's default is status 2, which here means bad input,
+	// and tells a supervisor not to start the program again.
+	debug.SetTraceback("crash")
 	os.Exit(execute(append(hostCommands(),
 		newInitCommand(), newValidateCommand(), newSchemaCommand(), newVersionCommand(),
 		newResultsCommand(), newCompareCommand(), newReportCommand(),
