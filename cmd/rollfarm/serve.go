@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -12,9 +11,8 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"path/filepath"
 	"sync"
-	"syscall"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -46,6 +44,8 @@ type serveOptions struct {
 	audit      *access.Audit
 	// registry has the metrics that outlast a restart of the services.
 	registry *prometheus.Registry
+	// workerID is that of this host's worker, once it has a link.
+	workerID atomic.Pointer[string]
 }
 
 func newServeCommand() *cobra.Command {
@@ -61,7 +61,7 @@ func newServeCommand() *cobra.Command {
 	flags.BoolVar(&o.auth, "auth", false, "require tokens on loopback too")
 	flags.StringVar(&o.tlsCert, "tls-cert", "", "serve HTTPS with the certificate chain in `FILE`")
 	flags.StringVar(&o.tlsKey, "tls-key", "", "find that certificate's key in `FILE`")
-	flags.StringVar(&o.state, "state", "", "keep this server's own files in `DIR` (default: server in $ROLLFARM_HOME)")
+	flags.StringVar(&o.state, "state", "", "keep this server's own files in `DIR` (default: ~/.local/state/rollfarm/server, or server in $ROLLFARM_HOME if that is set)")
 	flags.StringVar(&o.results, "results", "", "keep results and uploads in `DIR|s3://BUCKET/PREFIX` (default: results in --state)")
 	flags.DurationVar(&o.lease, "lease", schedule.DefaultLease, "give up on a worker or server that is silent for `DURATION`")
 	flags.Float64Var(&o.rate, "rate", 0, "allow each user `N` requests a second (default 200)")
@@ -87,11 +87,12 @@ func (o *serveOptions) serve(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	lock, err := o.openState(dir)
-	if err != nil {
+	var locks folderLocks
+	defer locks.release()
+	if err := o.openState(dir, &locks); err != nil {
 		return err
 	}
-	defer func() { _ = errors.Join(o.audit.Close(), lock.Close()) }()
+	defer func() { _ = o.audit.Close() }()
 	listener, url, err := o.openListener()
 	if err != nil {
 		return err
@@ -106,7 +107,7 @@ func (o *serveOptions) serve(ctx context.Context) (err error) {
 	front := newFront()
 	web := &http.Server{
 		Handler: front.api(), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 256 << 10,
-		ErrorLog: slog.NewLogLogger(o.log.Handler(), slog.LevelDebug),
+		ErrorLog: slog.NewLogLogger(o.log.Handler(), slog.LevelDebug), ConnContext: access.WithConnection,
 	}
 	defer func() { _ = web.Close() }()
 	go func() { stopServing(web.Serve(listener)) }()
@@ -130,29 +131,6 @@ func (o *serveOptions) serve(ctx context.Context) (err error) {
 	return err
 }
 
-// openState makes and locks the server's folder.
-func (o *serveOptions) openState(dir home.Dir) (lock *os.File, err error) {
-	if o.state, err = filepath.Abs(cmp.Or(o.state, dir.Path("server"))); err == nil {
-		err = os.MkdirAll(o.state, 0o700)
-	}
-	if err == nil {
-		lock, err = os.Open(o.state)
-	}
-	if err != nil {
-		return nil, usagef("cannot use --state: %w", err)
-	}
-	if err = lockFolder(lock); errors.Is(err, syscall.EWOULDBLOCK) {
-		err = usagef("another server is running in %s; stop it, or give this one its own --state", o.state)
-	} else if err == nil {
-		o.audit, err = access.OpenAudit(filepath.Join(o.state, "audit.jsonl"))
-	}
-	if err != nil {
-		return nil, errors.Join(err, lock.Close())
-	}
-	o.results = cmp.Or(o.results, filepath.Join(o.state, "results"))
-	return lock, nil
-}
-
 // openListener also settles whether tokens are required.
 func (o *serveOptions) openListener() (listener net.Listener, url string, err error) {
 	var secure *tls.Config
@@ -171,8 +149,14 @@ func (o *serveOptions) openListener() (listener net.Listener, url string, err er
 	if listener, err = net.Listen("tcp", o.listen); err != nil {
 		return nil, "", usagef("--listen needs a free HOST:PORT, such as %s: %w", client.DefaultAddress, err)
 	}
-	exposed := !listener.Addr().(*net.TCPAddr).IP.IsLoopback()
-	o.auth = o.auth || exposed || o.adminToken != ""
+	ip := listener.Addr().(*net.TCPAddr).IP
+	exposed := !ip.IsLoopback()
+	if o.auth = o.auth || exposed || o.adminToken != ""; !o.auth {
+		if err := access.ProbeLocal(ip); err != nil {
+			o.log.Warn("tokens are required, since this host does not say which account a request is from", "error", err)
+			o.auth = true
+		}
+	}
 	if secure != nil {
 		return tls.NewListener(listener, secure), fmt.Sprint("https://", listener.Addr()), nil
 	} else if exposed {
@@ -200,6 +184,7 @@ func (o *serveOptions) openLocalWorker(ctx, serving context.Context, dir home.Di
 		link, err := uplink.Join(ctx, farm, o.log)
 		if err == nil {
 			defer link.Close()
+			o.workerID.Store(new(link.Link.ID()))
 			err = h.run(ctx, link.Link)
 		} else if ctx.Err() != nil {
 			err = nil

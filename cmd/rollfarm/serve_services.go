@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -14,7 +15,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	temporalclient "go.temporal.io/sdk/client"
 
-	"github.com/rollfarm/rollfarm/internal/atomicfile"
 	"github.com/rollfarm/rollfarm/internal/blob"
 	"github.com/rollfarm/rollfarm/internal/bus"
 	"github.com/rollfarm/rollfarm/internal/plan"
@@ -139,13 +139,23 @@ func (o *serveOptions) start(s *services) error {
 		Farm: farm, Stream: farm.NewStream(), Blobs: blobs, Store: results.Sub("_uploads"), Tokens: tokens, Audit: o.audit, RequireTokens: o.auth, Fleet: workers, Hosts: hosts,
 		Tasksets: sets, Lane: onDemand,
 		Metrics: bothRegistries{registry, prometheus.Gatherers{registry, o.registry}}, Log: o.log, Rate: o.rate, Claims: api.NewClaims(door.Bus),
-		Health: func() error {
-			if !door.Bus.Connected() {
-				return errors.New("NATS cannot be reached")
-			}
-			return nil
-		},
+		Health: func() error { return o.health(s.ctx, door.Bus, hosts) },
 	})
+	return nil
+}
+
+// health says why the server cannot do its work.
+func (o *serveOptions) health(ctx context.Context, b *bus.Bus, hosts *direct.Hosts) error {
+	if !b.Connected() {
+		return errors.New("NATS cannot be reached")
+	} else if o.noWorker {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	if id := o.workerID.Load(); id == nil || !hosts.Has(ctx, *id) {
+		return errors.New("the server's own worker has not joined yet")
+	}
 	return nil
 }
 
@@ -166,7 +176,7 @@ func (o *serveOptions) startNATS(s *services, door *fleet.Config) (err error) {
 	}
 	s.onClose(server.Close)
 	s.failWith(server.Failed())
-	conn, config := server.Conn, bus.Config{}
+	conn, config := server.Conn, bus.Config{Journal: filepath.Join(o.state, "journal-v1"), Log: o.log}
 	if door.Door = server; o.nats.urls != "" {
 		if conn, config, err = o.nats.connect(o.log, s.fail); err != nil {
 			return err
@@ -186,38 +196,17 @@ func (o *serveOptions) startTemporal(s *services) (temporalclient.Client, error)
 		}
 		return c, err
 	}
-	server, err := embedded.StartTemporal(s.ctx, filepath.Join(o.state, "temporal"))
+	// Each start has a new database, as in `run`, since no check finds every kind of damage to an old one.
+	// That loses nothing: each unfinished job gets a new workflow, which carries on from the job's parts.
+	dir := filepath.Join(o.state, "temporal")
+	if err := os.RemoveAll(dir); err != nil {
+		return nil, err
+	}
+	server, err := embedded.StartTemporal(s.ctx, dir)
 	if err != nil {
 		return nil, err
 	}
 	s.onClose(server.Close)
 	s.failWith(server.Failed())
 	return server.Client, nil
-}
-
-// openTokens sees that a farm which requires tokens has an admin's.
-func (o *serveOptions) openTokens(ctx context.Context, b *bus.Bus) (*access.Tokens, error) {
-	tokens, err := access.OpenTokens(ctx, b)
-	if err != nil || !o.auth {
-		return tokens, err
-	}
-	if o.adminToken != "" {
-		if err := tokens.Seed(ctx, o.adminToken); err != nil {
-			return nil, fmt.Errorf("%s: %w", adminTokenVariable, err)
-		}
-	}
-	if has, err := tokens.HasAdmin(ctx); has || err != nil {
-		return tokens, err
-	}
-	path := filepath.Join(o.state, "admin-token")
-	token, secret, err := tokens.Create(ctx, access.Token{User: "admin", Role: access.Admin})
-	if err != nil {
-		return nil, err
-	}
-	if err := atomicfile.WriteBytes(path, 0o600, []byte(secret+"\n")); err != nil {
-		_, revokeErr := tokens.Revoke(ctx, token.ID)
-		return nil, errors.Join(err, revokeErr)
-	}
-	o.log.Warn("tokens are required, so an admin's was made; take it from this file, and then remove the file", "file", path)
-	return tokens, nil
 }

@@ -106,14 +106,17 @@ func newTokenListCommand() *cobra.Command {
 			if asJSON {
 				return printJSON(cmd.OutOrStdout(), list.Tokens)
 			}
-			rows := [][]string{{"ID", "USER", "ROLE", "STATE", "QUOTA", "CREATED", "EXPIRES"}}
+			rows := [][]string{{"ID", "USER", "ROLE", "STATE", "QUOTA", "CREATED", "EXPIRES", "MADE BY"}}
 			states := map[error]string{nil: "active", access.ErrRevoked: "revoked", access.ErrExpired: "expired"}
 			for _, token := range list.Tokens {
 				quota := "-"
 				if token.Quota > 0 {
 					quota = strconv.Itoa(token.Quota)
 				}
-				rows = append(rows, []string{token.ID, token.User, string(token.Role), states[token.Check()], quota, localTime(token.Created), localTime(token.Expires)})
+				rows = append(rows, []string{
+					token.ID, token.User, string(token.Role), states[token.Check()], quota,
+					localTime(token.Created), localTime(token.Expires), token.MadeBy,
+				})
 			}
 			return printCells(cmd.OutOrStdout(), rows)
 		},

@@ -62,7 +62,8 @@ func TestATokenIsStoredAsAHashAndCheckedFromMemory(t *testing.T) {
 func TestExpiryEndsRequestsUnderWay(t *testing.T) {
 	open, _ := startFarm(t)
 	tokens := open()
-	_, secret, err := tokens.Create(t.Context(), Token{User: "root", Role: Admin, Expires: time.Now().Add(time.Second)})
+	wanted := Token{User: "root", Role: Admin, Expires: time.Now().Add(time.Second), MadeBy: MadeByServer}
+	_, secret, err := tokens.Create(t.Context(), wanted)
 	check(t, err)
 	if ctx, release, err := tokens.Login(t.Context(), secret); err == nil { // unless this host took a second to get here
 		defer release()
@@ -71,7 +72,7 @@ func TestExpiryEndsRequestsUnderWay(t *testing.T) {
 		}
 	}
 	ctx, _, err := tokens.Login(t.Context(), secret)
-	if hasAdmin, _ := tokens.HasAdmin(t.Context()); !errors.Is(err, ErrExpired) || From(ctx).May(Viewer) || hasAdmin {
+	if hasAdmin, _ := tokens.HasOperator(t.Context()); !errors.Is(err, ErrExpired) || From(ctx).May(Viewer) || hasAdmin {
 		t.Errorf("after its expiry: %v, as %+v; an admin exists: %v", err, From(ctx), hasAdmin)
 	}
 }
@@ -81,8 +82,8 @@ func TestASeededTokenStaysRevoked(t *testing.T) {
 	tokens, seed := open(), "a-seed-of-enough-length"
 	expectAdmin := func(want bool) {
 		t.Helper()
-		if got, err := tokens.HasAdmin(t.Context()); err != nil || got != want {
-			t.Fatalf("HasAdmin gave %v, %v", got, err)
+		if got, err := tokens.HasOperator(t.Context()); err != nil || got != want {
+			t.Fatalf("HasOperator gave %v, %v", got, err)
 		}
 	}
 	if err := tokens.Seed(t.Context(), "short"); !errors.Is(err, ErrInvalid) {

@@ -1,10 +1,13 @@
 package access
 
 import (
+	"bufio"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -133,6 +136,26 @@ func (a *Audit) write(e Event) error {
 		return fmt.Errorf("write to the audit log: %w", err)
 	}
 	return nil
+}
+
+// each visits the events that the log holds, and skips lines that are torn.
+func (a *Audit) each(visit func(Event)) error {
+	if a == nil {
+		return nil
+	}
+	lines := bufio.NewReader(io.NewSectionReader(a.file, 0, math.MaxInt64))
+	for {
+		line, err := lines.ReadBytes('\n')
+		var e Event
+		if json.Unmarshal(line, &e) == nil {
+			visit(e)
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
 }
 
 // Redact shortens text that a client chose, and takes out any token that was pasted into it.

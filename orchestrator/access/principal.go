@@ -32,7 +32,7 @@ type Principal struct {
 	Quota int `json:"quota,omitempty"`
 }
 
-// Local makes the requests that come without a token to a server on loopback.
+// Local makes the requests that come without a token to a server on loopback, and pass CheckLocal.
 var Local = Principal{User: "local", Role: Admin}
 
 // May reports whether p can do what takes a role. A user may do what a viewer may, within what Sees allows.

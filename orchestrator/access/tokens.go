@@ -50,6 +50,7 @@ type Token struct {
 	Created time.Time `json:"created"`
 	Expires time.Time `json:"expires,omitzero" required:"false"`
 	Revoked time.Time `json:"revoked,omitzero" required:"false"`
+	MadeBy  string    `json:"made_by,omitempty" doc:"The id of the token that made it, or server, no_token or unknown."`
 }
 
 // Check returns ErrRevoked or ErrExpired if the token no longer works.
@@ -95,14 +96,14 @@ type Tokens struct {
 
 // OpenTokens reads the tokens, and follows their changes until ctx ends.
 func OpenTokens(ctx context.Context, b *bus.Bus) (*Tokens, error) {
-	t := &Tokens{table: bus.NewTable[record](b, "tokens"), byID: map[string]entry{}}
+	t := &Tokens{table: bus.NewDurableTable[record](b, "tokens"), byID: map[string]entry{}}
 	if err := t.table.Watch(ctx, func(_ string, r record, _ bus.Revision) { t.learn(r) }); err != nil {
 		return nil, fmt.Errorf("read the tokens: %w", err)
 	}
 	return t, nil
 }
 
-// learn takes records in any order, since the only change is revocation, and that is final.
+// learn takes records in any order, since the only change that a login sees is revocation, and that is final.
 func (t *Tokens) learn(r record) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -120,9 +121,12 @@ func (t *Tokens) learn(r record) {
 	}
 }
 
-// Create makes a token with the user, role, quota and expiry of wanted. Its secret is kept nowhere.
+// NewSecret returns one that no token has yet.
+func NewSecret() string { return secretPrefix + rand.Text() }
+
+// Create makes a token with the user, role, quota, expiry and maker of wanted. Its secret is kept nowhere.
 func (t *Tokens) Create(ctx context.Context, wanted Token) (token Token, secret string, err error) {
-	secret = secretPrefix + rand.Text()
+	secret = NewSecret()
 	token, err = t.add(ctx, wanted, secret)
 	return token, secret, err
 }
@@ -133,9 +137,9 @@ func (t *Tokens) Seed(ctx context.Context, secret string) error {
 	if len(secret) < minSeed || strings.ContainsFunc(secret, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return fmt.Errorf("%w: it must be one word of %d or more printable ASCII characters, such as `openssl rand -hex 24` prints", ErrInvalid, minSeed)
 	}
-	_, err := t.add(ctx, Token{User: "admin", Role: Admin}, secret)
+	_, err := t.add(ctx, Token{User: "admin", Role: Admin, MadeBy: MadeByServer}, secret)
 	if errors.Is(err, bus.ErrConflict) {
-		return t.Refresh(ctx, secret)
+		return t.Vouch(ctx, secret)
 	}
 	return err
 }
@@ -186,12 +190,6 @@ func (t *Tokens) List(ctx context.Context) ([]Token, error) {
 	}
 	slices.SortFunc(all, func(a, b Token) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
 	return all, err
-}
-
-// HasAdmin reports whether any admin's token works.
-func (t *Tokens) HasAdmin(ctx context.Context) (bool, error) {
-	all, err := t.List(ctx)
-	return slices.ContainsFunc(all, func(token Token) bool { return token.Role == Admin && token.Check() == nil }), err
 }
 
 // Refresh looks for a token that another server may have made just now. It costs a round trip.

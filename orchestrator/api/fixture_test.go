@@ -55,7 +55,9 @@ func newFixture(t *testing.T, changes ...func(*Config)) *fixture {
 		change(&config)
 	}
 	f.server = newServer(config)
-	listener := httptest.NewServer(f.server)
+	listener := httptest.NewUnstartedServer(f.server)
+	listener.Config.ConnContext = access.WithConnection
+	listener.Start()
 	t.Cleanup(listener.Close)
 	f.url = listener.URL
 	return f

@@ -108,7 +108,13 @@ func (s *server) login(v *visit, r *http.Request) (ctx context.Context, release 
 	}
 	switch secret = strings.TrimSpace(secret); {
 	case secret == "" && header == "" && !s.RequireTokens && isLocal(r):
-		return access.With(ctx, access.Local), nil, nil
+		if err := access.CheckLocal(ctx); err == nil {
+			ctx = access.With(ctx, access.Local)
+		} else if !v.rule.anyone {
+			refusal = problem(http.StatusUnauthorized, "this request needs a token, since %v; "+
+				"the server's own account can make one with `rollfarm token create`", err)
+		}
+		return ctx, nil, refusal
 	case secret == "" && v.rule.anyone:
 		return ctx, nil, nil
 	case secret == "":

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,6 +47,7 @@ func (s *server) addTokens() {
 
 func (s *server) createToken(ctx context.Context, in *struct{ Body TokenRequest }) (*reply[NewToken], error) {
 	wanted := access.Token{User: in.Body.User, Role: in.Body.Role, Quota: in.Body.Quota}
+	wanted.MadeBy = cmp.Or(access.From(ctx).TokenID, access.MadeWithoutToken)
 	if in.Body.ExpiresIn > 0 {
 		wanted.Expires = time.Now().UTC().Add(time.Duration(in.Body.ExpiresIn) * time.Second)
 	}

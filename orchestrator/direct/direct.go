@@ -22,6 +22,8 @@ const (
 	fresh = time.Second
 	// stale is how long it is used at all, unless no scheduler answers.
 	stale = 5 * time.Second
+	// justNow is how old a list may be that lacks a worker, since one may have joined meanwhile.
+	justNow = 20 * time.Millisecond
 )
 
 // Hosts is an http.RoundTripper for URLs like http://WORKER_ID/path. It is safe for concurrent use.
@@ -51,11 +53,17 @@ func Open(ctx context.Context, b *bus.Bus) (*Hosts, error) {
 	}}, nil
 }
 
+// Has reports whether a worker has joined.
+func (h *Hosts) Has(ctx context.Context, id string) bool {
+	isIt := func(w schedule.WorkerStatus) bool { return w.ID == id }
+	return slices.ContainsFunc(h.list(ctx, stale), isIt) || slices.ContainsFunc(h.list(ctx, justNow), isIt)
+}
+
 // Suited returns the workers that are ready and meet the terms' isolation and secrets.
 // The error says why there are none. The caller may reorder the list.
 func (h *Hosts) Suited(ctx context.Context, terms bus.Terms) ([]schedule.WorkerStatus, error) {
 	var all []schedule.WorkerStatus
-	for _, maxAge := range []time.Duration{stale, 20 * time.Millisecond} { // one may have joined just now
+	for _, maxAge := range []time.Duration{stale, justNow} {
 		all = h.list(ctx, maxAge)
 		suited := slices.DeleteFunc(slices.Clone(all), func(w schedule.WorkerStatus) bool { return w.State != schedule.WorkerReady || !w.Suits(terms) })
 		if len(suited) > 0 {
