@@ -79,7 +79,7 @@ test-firecracker: host build
 	$(TEST) -c -o bin/ ./worker/sandbox/firecracker ./e2e
 	go run ./deploy/lab 'bin/firecracker.test -test.v -test.short -test.timeout 2h; cd e2e; ../bin/e2e.test -test.v -test.timeout 2h -test.run "$(LAB_JOBS)"'
 
-# The lab has cgroup v2 alone, whatever this host has.
+# The lab has cgroup v2 alone, whatever this host has. The suite runs as root, then TestRootless runs it as nobody.
 test-cgroup2: host build
 	$(TEST) -c -o bin/ ./worker/sandbox/namespace
 	go run ./deploy/lab -runtime namespace 'bin/namespace.test -test.v -test.short -test.timeout 2h'

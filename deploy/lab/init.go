@@ -46,12 +46,15 @@ func mountRoot() error {
 		{"sys", "/new/sys", "sysfs", 0},
 		{"debug", "/new/sys/kernel/debug", "debugfs", 0},
 		{"cgroup", "/new/sys/fs/cgroup", "cgroup2", 0},
-		{"tmp", "/new/tmp", "tmpfs", 0},
+		{"/new/mnt/tmp", "/new/tmp", "", unix.MS_BIND}, // on a disk, as Debian 12 has it
 	} {
 		_ = os.Mkdir(m.target, 0o755)
 		if err := unix.Mount(m.source, m.target, m.kind, m.flags, ""); err != nil {
 			return fmt.Errorf("mount %s: %w", m.target, err)
 		}
+	}
+	if err := unix.Chmod("/new/tmp", 0o1777); err != nil {
+		return fmt.Errorf("open /tmp to all: %w", err)
 	}
 	// The jailer cannot pivot out of an initramfs, so the disk becomes the real root.
 	return errors.Join(os.Symlink("/proc/self/fd", "/dev/fd"), raiseLoopback(),

@@ -53,6 +53,7 @@ cd /mnt/repo
 			"repo":       {"e2e", "examples"},
 			"repo/bin":   append(programs, *bin+"/."),
 			"shared":     {"../shared/data"},
+			"tmp":        nil,
 			"home/cache": {guestImage.CacheDir(), labImage.CacheDir(), filepath.Dir(linux.Path)},
 		}),
 	)

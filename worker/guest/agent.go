@@ -157,7 +157,10 @@ func (a *agent) handle(stream *yamux.Stream) {
 		defer a.rouseStandby()
 	case request.Put:
 		data := &dataReader{conn: conn}
-		v.withFiles(func() { err = unpack(v.root, data) })
+		err = a.confine.quota.admit(data, func(tar io.Reader) (err error) {
+			v.withFiles(func() { err = unpack(v.root, tar) })
+			return err
+		})
 		_, _ = io.Copy(io.Discard, data) // the host reads our answer only after its last write
 	case request.Restore:
 		data := &dataReader{conn: conn}

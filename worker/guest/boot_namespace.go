@@ -22,6 +22,8 @@ type sandboxConfig struct {
 	Environment wire.Environment
 	// Python is the path of the warm interpreter.
 	Python string
+	// Folder is to be made for the sandbox's files, if it is set.
+	Folder string
 }
 
 // RunSandbox is the first process of a template's new namespaces.
@@ -52,6 +54,9 @@ func RunSandbox() error {
 		s.do("attach the scratch disk", func() error {
 			return errors.Join(unix.MoveMount(int(scratch.Fd()), "", unix.AT_FDCWD, "/scratch", unix.MOVE_MOUNT_F_EMPTY_PATH), scratch.Close())
 		})
+	} else if config.Folder != "" {
+		s.mkdir(config.Folder)
+		s.mount(config.Folder, "/scratch", "", unix.MS_BIND, "")
 	} else {
 		s.memoryScratch("/scratch", config.Environment.Disk)
 	}
@@ -75,9 +80,14 @@ func RunSandbox() error {
 			a.python.self, err = unix.PidfdOpen(1, 0)
 			return err
 		})
+	} else if recipe := files[rolePythonRecipe]; recipe != nil {
+		s.do("start Python", func() error { return a.startOwnPython(recipe) })
 	}
 	if s.err != nil {
 		return s.err
+	}
+	if config.Folder != "" {
+		a.confine.quota = newDiskQuota(a)
 	}
 	a.tracer.eager = true // elsewhere a second processor would have no CPU of its own
 	if err := a.serve(files[wire.RoleStream]); !errors.Is(err, io.EOF) {

@@ -17,8 +17,12 @@ import (
 // sandboxNamespaces are new for each sandbox.
 const sandboxNamespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
 
-// rolePython is the door of the warm interpreter, which all sandboxes share.
-const rolePython wire.Role = "python"
+const (
+	// rolePython is the door of the warm interpreter, which all sandboxes share.
+	rolePython wire.Role = "python"
+	// rolePythonRecipe takes its place where each sandbox must start its own. It holds a wire.Environment.
+	rolePythonRecipe wire.Role = "python-recipe"
+)
 
 // template is the namespace runtime's snapshot: a process that holds the image
 // and a warm interpreter, and starts sandboxes below itself. It is PID 1 of a
@@ -26,8 +30,13 @@ const rolePython wire.Role = "python"
 type template struct {
 	processes *processTable
 	python    *warmPython // nil without one
-	config    sandboxConfig
-	sys       syscall.SysProcAttr
+	// pythonRecipe is set in place of python if its forks would share something that they can write.
+	pythonRecipe *os.File
+	config       sandboxConfig
+	sys          syscall.SysProcAttr
+	// hasFolders says that sandboxes keep their files under scratchFolders, numbered by forks.
+	hasFolders bool
+	forks      int
 }
 
 // RunTemplate starts in a folder that holds the image as "root" and an empty "mnt".
@@ -79,10 +88,22 @@ func (t *template) prepare(env wire.Environment) (wire.Ready, error) {
 	// Should the host run out of memory, a sandbox must go before the worker does.
 	_ = writeAt(unix.AT_FDCWD, "/proc/self/oom_score_adj", "1000")
 	program, err := os.ReadFile("/proc/self/exe")
-	s := steps{err: errors.Join(err, becomeRoot())}
-	s.leaveHost(program)
+	s := steps{err: err}
+	var folders *os.File
+	if t.hasFolders = env.ScratchFolders != ""; t.hasFolders {
+		s.do("open the scratch folders", func() (err error) { // as the host's user, who alone may reach them
+			folders, err = os.Open(env.ScratchFolders)
+			return err
+		})
+		env.ScratchFolders = "" // a sandbox is told no path of the host's
+	}
+	s.do("become root", becomeRoot)
+	s.leaveHost(program, folders)
 	s.do("read the id maps", t.readIDMaps)
 	s.do("filter system calls", installFilter)
+	if t.hasFolders {
+		s.do("filter system calls", forbidPreallocation)
+	}
 	s.do("bring up the loopback", raiseLoopback)
 	t.processes = newProcessTable()
 
@@ -112,34 +133,25 @@ func (t *template) prepare(env wire.Environment) (wire.Ready, error) {
 	if err := a.adopt(env); err != nil {
 		return wire.Ready{}, err
 	}
-	if t.python, err = spawnPython(newTracer(t.processes), a.environ(a.user, nil), a.env, bare); err != nil {
+	ready, err := t.warmUp(a, &bare)
+	if err != nil {
 		return wire.Ready{}, err
-	}
-	// Its forks can reach this view through /proc/self/exe and files that it has open.
-	if err := freeze("/"); err != nil {
-		return wire.Ready{}, environmentError{fmt.Errorf("a preloaded module keeps a file open for writing, which all sandboxes would share: %w", err)}
 	}
 	t.config.Environment = a.env
 	t.config.Environment.Programs, t.config.Environment.Bytecode = nil, nil
-	ready := a.ready()
-	if ready.Python = t.python != nil; ready.Python {
-		t.config.Python, ready.Bytecode = t.python.path, t.python.bytecode
-		go func() {
-			// Later sandboxes would differ from the earlier ones; the host starts a new template.
-			<-t.python.ended
-			fmt.Fprintln(os.Stderr, errPythonGone)
-			os.Exit(1)
-		}()
-	}
 	return ready, errors.Join(outside.Chdir(), unix.Chroot("."), outside.Close())
 }
 
-// leaveHost moves to a root that holds only the image, a few devices and this program.
-func (s *steps) leaveHost(program []byte) {
+// leaveHost moves to a root that holds only the image, a few devices, this program and folders, if that is not nil.
+func (s *steps) leaveHost(program []byte, folders *os.File) {
 	s.do("keep mounts from the host", func() error { return unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "") })
 	s.mount("tmpfs", "mnt", "tmpfs", unix.MS_NOSUID, "mode=755")
 	s.mount("root", "mnt/image", "", unix.MS_BIND, "")
 	s.do("protect the image", func() error { return freeze("mnt/image") })
+	if folders != nil {
+		s.mount(fmt.Sprint("/proc/self/fd/", folders.Fd()), "mnt"+scratchFolders, "", unix.MS_BIND, "")
+		s.do("close the scratch folders", folders.Close)
+	}
 	s.mkdir("mnt/dev")
 	s.bindDevices("mnt/dev")
 	s.mount("proc", "mnt/proc", "proc", inert, "")
@@ -191,7 +203,12 @@ func (t *template) fork(fork wire.Fork, fds []int) error {
 	_ = unix.SetNonblock(fds[0], true)
 	lifeline := os.NewFile(uintptr(fds[0]), "lifeline")
 	fork.Files, fds = fork.Files[1:], fds[1:]
-	pidfd, ended, err := t.start(fork, fds)
+	config := t.config
+	config.Fork = fork
+	if t.forks++; t.hasFolders {
+		config.Folder = fmt.Sprint(scratchFolders, "/", t.forks)
+	}
+	pidfd, ended, err := t.start(config, fds)
 	closeAll(fds...)
 	if err != nil {
 		return errors.Join(err, lifeline.Close())
@@ -203,21 +220,26 @@ func (t *template) fork(fork wire.Fork, fds []int) error {
 	}()
 	go func() {
 		_, _ = lifeline.Write([]byte{byte((<-ended).code)})
+		if config.Folder != "" {
+			_ = os.RemoveAll(config.Folder) // what stays goes with the template
+		}
 		_, _ = lifeline.Close(), process.Close()
 	}()
 	return nil
 }
 
-func (t *template) start(fork wire.Fork, fds []int) (pidfd int, ended <-chan ending, err error) {
+func (t *template) start(config sandboxConfig, fds []int) (pidfd int, ended <-chan ending, err error) {
 	files := []uintptr{0, 1, 2}
 	for _, fd := range fds {
 		files = append(files, uintptr(fd))
 	}
 	if t.python != nil {
-		control(t.python.door, func(fd int) { fork.Files, files = append(fork.Files, rolePython), append(files, uintptr(fd)) })
+		control(t.python.door, func(fd int) {
+			config.Files, files = append(config.Files, rolePython), append(files, uintptr(fd))
+		})
+	} else if t.pythonRecipe != nil {
+		config.Files, files = append(config.Files, rolePythonRecipe), append(files, t.pythonRecipe.Fd())
 	}
-	config := t.config
-	config.Fork = fork
 	text, _ := json.Marshal(config)
 	sys := t.sys
 	sys.PidFD = &pidfd

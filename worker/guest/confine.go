@@ -31,6 +31,8 @@ type confinement struct {
 	memoryEvents, processEvents *os.File
 	// memoryPeak may be nil too.
 	memoryPeak *os.File
+	// quota is nil where the file system holds the sandbox to its disk limit.
+	quota *diskQuota
 	// ownMemory says that /proc/meminfo is about this sandbox alone.
 	ownMemory bool
 	// firstTick puts off the first look at a command, where looking is slow.
@@ -130,10 +132,12 @@ func (c *confinement) overLimit(used usage, env wire.Environment) process.Status
 	return ""
 }
 
-type limitCounters struct{ memoryKills, refusedForks int64 }
+type limitCounters struct{ memoryKills, refusedForks, diskOverruns int64 }
 
 func (c *confinement) counters() limitCounters {
-	return limitCounters{keyedValue(reread(c.memoryEvents), "oom_kill"), keyedValue(reread(c.processEvents), "max")}
+	return limitCounters{
+		keyedValue(reread(c.memoryEvents), "oom_kill"), keyedValue(reread(c.processEvents), "max"), c.quota.count(),
+	}
 }
 
 // peak is the most memory that commands have held so far, with their cached files.

@@ -82,7 +82,9 @@ func (a *agent) exec(v *view, conn *wire.Conn, request wire.Exec, kill <-chan st
 	}
 	l.streams.attach(conn, request)
 	last := a.watch(conn, l, kill)
-	if last.Status == process.Exited && last.Code != 0 {
+	if last.Status == process.Exited && a.confine.quota.overrunSince(l.counters.diskOverruns) {
+		last.Status, last.Code = process.DiskLimit, 128+int(unix.SIGKILL) // also if it ended before it could be killed
+	} else if last.Status == process.Exited && last.Code != 0 {
 		last.Status = a.limitMet(l.counters)
 	}
 	l.streams.finish()

@@ -22,7 +22,7 @@ func (a *agent) prepare(env wire.Environment) (wire.Ready, error) {
 		return wire.Ready{}, fmt.Errorf("set limits: %w", err)
 	}
 	var err error
-	a.plain.starter.do(func() { a.python, err = spawnPython(a.tracer, a.environ(a.user, nil), a.env, bareStart{}) })
+	a.plain.starter.do(func() { a.python, err = spawnPython(a.tracer, a.environ(a.user, nil), a.env, nil) })
 	return a.ready(), err
 }
 

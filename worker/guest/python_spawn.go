@@ -21,9 +21,15 @@ import (
 //go:embed warm.py
 var warmSource string
 
+// sharedStateError names what an interpreter holds that all its forks could change.
+type sharedStateError string
+
+func (e sharedStateError) Error() string { return string(e) }
+
 // spawnPython starts warm.py and returns once it has imported
 // everything. It returns nil if the image has no interpreter that can serve.
-func spawnPython(tracer *tracer, env map[string]string, spec wire.Environment, bare bareStart) (*warmPython, error) {
+// bare is nil except in a template, whose interpreter serves many sandboxes and so may give a sharedStateError.
+func spawnPython(tracer *tracer, env map[string]string, spec wire.Environment, bare *bareStart) (*warmPython, error) {
 	p := &warmPython{processes: tracer.table, home: env["HOME"]}
 	var err error
 	if p.path, err = lookPath("python3", env["PATH"], "/"); err == nil {
@@ -32,13 +38,15 @@ func spawnPython(tracer *tracer, env map[string]string, spec wire.Environment, b
 	switch {
 	case err == nil:
 		return p, nil
+	case errors.As(err, new(sharedStateError)):
+		return nil, err
 	case len(spec.Preload) > 0:
 		return nil, environmentError{fmt.Errorf("preload failed: %w", err)}
 	}
 	return nil, nil // with one that is missing, too old or broken, commands still run
 }
 
-func (p *warmPython) spawn(tracer *tracer, env map[string]string, spec wire.Environment, bare bareStart) error {
+func (p *warmPython) spawn(tracer *tracer, env map[string]string, spec wire.Environment, bare *bareStart) error {
 	socket, theirs, err := socketPair()
 	if err != nil {
 		return err
@@ -63,21 +71,39 @@ func (p *warmPython) spawn(tracer *tracer, env map[string]string, spec wire.Envi
 		printed <- text
 	}()
 	if err == nil {
-		err = sendToPython(socket, map[string]any{"preload": spec.Preload, "programs": spec.Programs, "bytecode": spec.Bytecode, "bare": bare.setting}, bare.fds...)
+		start := cmp.Or(bare, &bareStart{})
+		err = sendToPython(socket, map[string]any{
+			"preload": spec.Preload, "programs": spec.Programs, "bytecode": spec.Bytecode,
+			"template": bare != nil, "bare": start.setting,
+		}, start.fds...)
 	}
 	if err == nil {
 		p.bytecode, err = receiveBytecode(socket)
 	}
 	if err == nil {
-		_, err = io.ReadFull(socket, make([]byte, 1))
+		err = awaitImports(socket)
 	}
 	if err == nil {
 		p.door = socket
 		return nil
 	}
 	_ = socket.Close()
+	if errors.As(err, new(sharedStateError)) {
+		_ = unix.Kill(-p.pid, unix.SIGKILL) // with any helpers that the imports started
+		return err
+	}
 	_ = output.SetReadDeadline(time.Now().Add(time.Second))
 	return errors.New(cmp.Or(strings.TrimSpace(string(<-printed)), err.Error()))
+}
+
+// awaitImports reads "!", or "?" and what find_shared_state found.
+func awaitImports(socket *os.File) error {
+	answer := make([]byte, 512)
+	n, err := socket.Read(answer)
+	if err == nil && answer[0] == '?' {
+		return sharedStateError(answer[1:n])
+	}
+	return err
 }
 
 // receiveBytecode reads a length and as many bytes. It drops what would not fit in a Ready.

@@ -56,6 +56,25 @@ func installFilter() error {
 	return f.install(unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH)
 }
 
+// forbidPreallocation leaves writing as the only way to take up disk, which is slow enough for a diskQuota
+// to stop. Many file systems answer so, and the C library then writes zeros.
+func forbidPreallocation() error {
+	const unsupported = unix.SECCOMP_RET_ERRNO | uint32(unix.EOPNOTSUPP)
+	var f filter
+	f.load(callOffset)
+	f.answerIf(unix.BPF_JEQ, unix.SYS_FALLOCATE, unsupported)
+	f.answerUnless(unix.SYS_IOCTL, unix.SECCOMP_RET_ALLOW)
+	f.load(argumentOffset(1))
+	for _, request := range preallocatingIoctls {
+		f.answerIf(unix.BPF_JEQ, request, unsupported)
+	}
+	f.answer(unix.SECCOMP_RET_ALLOW)
+	return f.install(unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH)
+}
+
+// preallocatingIoctls are FS_IOC_RESVSP, FS_IOC_RESVSP64 and FS_IOC_ZERO_RANGE, older ways to call fallocate.
+var preallocatingIoctls = []uint32{0x40305828, 0x4030582a, 0x40305839}
+
 // filter is a seccomp program in which each test either answers or goes on.
 type filter []unix.SockFilter
 

@@ -98,6 +98,24 @@ def preload(request: Request) -> None:
         gc.freeze()  # or a fork's first collection would copy every page
 
 
+def find_shared_state(own_fds: List[int]) -> str:
+    """Names something that imports have left which forks would have in common and could change, if there is any."""
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        # Even one that is open for reading has an offset and locks. The listing's own is closed by now.
+        link = f"/proc/self/fd/{fd}"
+        if fd not in own_fds and os.path.lexists(link):
+            return f"an open file, {os.readlink(link)!r}"
+    with open("/proc/self/smaps", "rb") as mappings:
+        for fields in map(bytes.split, mappings):
+            if not fields[0].endswith(b":"):
+                name = b" ".join(fields[5:])
+            elif fields[0] == b"VmFlags:" and b"sh" in fields:  # absent if it can never be made writable
+                return f"shared memory, {os.fsdecode(name)!r}"
+    if len(sys._current_frames()) > 1:
+        return "a running thread"  # which may make either at any time
+    return ""
+
+
 def quick_fork() -> int:
     """Skips Python's after-fork hooks, which touch more pages than many commands do."""
     pid: int = libc_fork()
@@ -295,6 +313,10 @@ def main() -> None:
     door.sendall(len(bytecode).to_bytes(4, "little") + bytecode)
     del bytecode
     preload(setting)
+    shared = find_shared_state([0, 1, 2, door.fileno(), *fds]) if setting["template"] else ""
+    if shared:
+        door.sendall(b"?" + shared.encode())
+        os._exit(0)
     check(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0))  # a command must not reach into later ones
     fork = os.fork if setting["preload"] else quick_fork  # only others' modules need the hooks
     bare = start_bare(setting["bare"], fork, door, fds) if setting["bare"] else 0

@@ -64,7 +64,7 @@ func (h *Host) claim(runs string) error {
 	others, _ := filepath.Glob(filepath.Join(runs, "*"))
 	for _, other := range others {
 		if lock, err := lockDir(other, unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			_ = sweep(other)
+			_ = h.sweep(other)
 			_ = lock.Close()
 		}
 	}
@@ -79,14 +79,22 @@ func (h *Host) claim(runs string) error {
 // Close ends every process that Start started, and removes RunDir and the cgroups.
 func (h *Host) Close() error {
 	h.keeper.stop()
-	return errors.Join(sweep(h.RunDir), h.runLock.Close())
+	return errors.Join(h.sweep(h.RunDir), h.runLock.Close())
 }
 
-func sweep(runDir string) error {
+func (h *Host) sweep(runDir string) error {
 	if err := removeRecordedCgroups(runDir); err != nil {
 		return err // the record stays, for the next try
 	}
-	return os.RemoveAll(runDir)
+	return h.RemoveAll(runDir)
+}
+
+// RemoveAll removes a folder, also if it holds what sandboxes wrote.
+func (h *Host) RemoveAll(dir string) error {
+	if os.RemoveAll(dir) == nil {
+		return nil
+	}
+	return h.removeAsSandboxRoot(dir)
 }
 
 func lockDir(path string, how int) (*os.File, error) {

@@ -42,6 +42,8 @@ type Environment struct {
 	Processes int64             `json:"processes"`
 	// Bytecode is from an earlier Ready. Empty but not nil, it asks for one.
 	Bytecode []byte `json:"bytecode,omitzero"`
+	// ScratchFolders is a folder of the host's, in which a template gives each sandbox one for its files.
+	ScratchFolders string `json:"scratch_folders,omitempty"`
 }
 
 // Identity is what sets a fork apart from its siblings.
@@ -62,6 +64,8 @@ type Ready struct {
 	GID     int    `json:"gid,omitempty"`
 	// Bytecode spares the same Python the compiling of the same programs.
 	Bytecode []byte `json:"bytecode,omitempty"`
+	// SharedState names what keeps a template's sandboxes from sharing one warm interpreter.
+	SharedState string `json:"shared_state,omitempty"`
 }
 
 // Request opens a stream. One field is set, besides View.

@@ -62,6 +62,7 @@ func (s *snapshot) start(ctx context.Context, options sandbox.ForkOptions) (star
 		return started{}, err
 	}
 	m := &machine{host: s.runtime.host, group: &host.Group{}, traced: traced{runtime: s.runtime}}
+	m.inFolder = s.runtime.usesFolders
 	var r request
 	stream, err := s.equip(ctx, m, &r, options)
 	if err == nil {
@@ -152,6 +153,8 @@ type machine struct {
 	disk     *disk
 	ending   ending
 	traced   traced
+	// inFolder says that its files lie in a folder of the host's.
+	inFolder bool
 }
 
 func (*machine) SharesKernel() {}
@@ -164,7 +167,7 @@ func (m *machine) Fault(broken bool) error {
 	if broken && m.ending.await(m.lifeline, 5*time.Second) && m.ending.killed {
 		return errors.New("the sandbox was killed from outside")
 	}
-	if _, err := m.group.OutOfMemory(); err != nil || m.disk == nil {
+	if _, err := m.group.OutOfMemory(); err != nil || m.disk == nil && !m.inFolder {
 		return err
 	}
 	return m.host.DiskFull()
@@ -180,6 +183,9 @@ func (m *machine) Destroy() (err error) {
 		_ = m.lifeline.CloseWrite()
 		if !m.ending.await(m.lifeline, time.Minute) {
 			err = errors.New("a sandbox's processes would not die")
+		} else if m.inFolder { // the template hangs up once it has removed the files
+			_ = m.lifeline.SetReadDeadline(time.Now().Add(time.Minute))
+			_, _ = io.Copy(io.Discard, m.lifeline)
 		}
 		_ = m.lifeline.Close()
 	}

@@ -5,11 +5,8 @@ package namespace
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"sync"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/rollfarm/rollfarm/internal/cache"
 	"github.com/rollfarm/rollfarm/tasks"
@@ -33,6 +30,8 @@ type Runtime struct {
 	templates *host.Group
 	// noDisks says why sandboxes cannot have scratch disks.
 	noDisks error
+	// usesFolders says that they then keep their files in folders of the host's, and not in memory.
+	usesFolders bool
 }
 
 // New returns the runtime. It starts nothing yet.
@@ -55,6 +54,7 @@ func (r *Runtime) Probe(ctx context.Context) sandbox.Health {
 
 func (r *Runtime) try(ctx context.Context, guestDigest string) (err error) {
 	r.ids, r.noDisks = host.SandboxIDs(), checkDisks()
+	r.usesFolders = r.noDisks != nil && !tmpfsHoldsOverlayMarks() && canBeUpperLayer(r.host.RunDir)
 	if r.templates, err = r.host.Cgroups().NewGroup(host.GroupLimits{}); err != nil {
 		return err
 	}
@@ -62,7 +62,8 @@ func (r *Runtime) try(ctx context.Context, guestDigest string) (err error) {
 	if err := r.delegate(r.host.Cgroups().Unified, "cgroup.procs"); err != nil {
 		return err
 	}
-	return trial.Once(ctx, r.host.Cache, cache.Digest(name, guestDigest, r.ids, r.noDisks == nil, standing()), func(string) error {
+	digest := cache.Digest(name, guestDigest, r.ids, r.noDisks == nil, r.usesFolders, standing())
+	return trial.Once(ctx, r.host.Cache, digest, func(string) error {
 		return trial.Fork(ctx, r.snapshot, sandbox.ForkOptions{Light: true})
 	})
 }
@@ -84,13 +85,17 @@ func (r *Runtime) notes() []string {
 	if !cgroups.Controls("cpu") {
 		notes = append(notes, "limits.cpus is not enforced, for want of the cpu cgroup controller")
 	}
-	if r.noDisks != nil {
+	if r.usesFolders {
+		notes = append(notes, "sandboxes keep their files in folders of the host's, so limits.disk is checked only "+
+			"every 50 ms and limits.disk_rate does not apply: "+r.noDisks.Error())
+	} else if r.noDisks != nil {
 		notes = append(notes, "sandboxes keep their files in memory, so those may count toward limits.memory and limits.disk_rate does not apply: "+r.noDisks.Error())
 	} else if !cgroups.Controls("io") {
 		notes = append(notes, "limits.disk_rate is not enforced, for want of the io cgroup controller")
 	}
-	if r.noDisks != nil && !tmpfsHoldsOverlayMarks() {
-		notes = append(notes, "before Linux 6.6, such a sandbox cannot remove or replace a folder of its image (an I/O error), which can fail a right solution; run as root, or use a microVM")
+	if r.filesInMemory() && !tmpfsHoldsOverlayMarks() {
+		notes = append(notes, "before Linux 6.6, such a sandbox cannot remove or replace a folder of its image "+
+			"(an I/O error), which can fail a right solution; move ROLLFARM_HOME to a local disk")
 	}
 	if r.ids.Single() {
 		notes = append(notes, "root is the only user in a sandbox; for more, install uidmap and give this user a range in /etc/subuid and /etc/subgid")
@@ -98,14 +103,7 @@ func (r *Runtime) notes() []string {
 	return notes
 }
 
-// tmpfsHoldsOverlayMarks reports whether tmpfs takes the user attributes that an overlay marks folders with.
-func tmpfsHoldsOverlayMarks() bool {
-	var system unix.Utsname
-	var major, minor int
-	_ = unix.Uname(&system)
-	_, _ = fmt.Sscanf(unix.ByteSliceToString(system.Release[:]), "%d.%d", &major, &minor)
-	return major > 6 || major == 6 && minor >= 6
-}
+func (r *Runtime) filesInMemory() bool { return r.noDisks != nil && !r.usesFolders }
 
 // Snapshot implements sandbox.Runtime.
 func (r *Runtime) Snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snapshot, error) {
@@ -137,7 +135,7 @@ func (r *Runtime) snapshot(ctx context.Context, spec sandbox.Spec) (sandbox.Snap
 	}
 	s.info = s.template.info
 	s.info.Runtime, s.info.Digest = name, "sha256:"+remote.Digest(name, spec, guest.Digest)
-	s.info.SingleUser, s.info.FilesInMemory = r.ids.Single(), r.noDisks != nil
+	s.info.SingleUser, s.info.FilesInMemory = r.ids.Single(), r.filesInMemory()
 	if s.info.SingleUser && s.info.UID+s.info.GID != 0 {
 		return nil, errors.Join(&sandbox.BuildError{
 			Reason: "the environment's user is not root, and this host gives a sandbox no other; see `rollfarm doctor`",

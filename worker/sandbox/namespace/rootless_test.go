@@ -26,7 +26,7 @@ if [ -n "$CGROUP" ]; then
 	mkdir $CGROUP/user; chown -R nobody $CGROUP; echo $$ >$CGROUP/user/cgroup.procs
 fi
 exec setpriv --reuid nobody --regid nogroup --clear-groups env ROLLFARM_TEST_HOME="$PWD/home" ROLLFARM_GUEST="$PWD/guest" \
-	ROLLFARM_TEST_RUNTIME=namespace ./test -test.run TestConformance -test.v -test.short`
+	ROLLFARM_TEST_RUNTIME=namespace ./test -test.run 'TestConformance|TestDiskLimit|Preloaded' -test.v -test.short`
 
 func TestRootless(t *testing.T) {
 	if os.Geteuid() != 0 {

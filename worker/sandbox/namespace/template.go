@@ -66,6 +66,8 @@ type template struct {
 	// bare is the door of bare.py. barePython is its interpreter, or empty where there are no bare sandboxes.
 	bare       *net.UnixConn
 	barePython func() string
+	// removeFolders removes what its sandboxes have left on the host's disk.
+	removeFolders func()
 }
 
 func startTemplate(ctx context.Context, s *snapshot) (*template, error) {
@@ -98,7 +100,11 @@ func startTemplate(ctx context.Context, s *snapshot) (*template, error) {
 	if err != nil {
 		return nil, errors.Join(err, forks.Close(), door.Close())
 	}
-	if t.info, err = s.prepare(ctx, stream); err != nil {
+	var folders string
+	if folders, t.removeFolders, err = r.newScratchFolders(); err == nil {
+		t.info, err = s.prepare(ctx, stream, folders)
+	}
+	if err != nil {
 		t.stop()
 		return nil, err
 	}
@@ -108,6 +114,7 @@ func startTemplate(ctx context.Context, s *snapshot) (*template, error) {
 func (t *template) stop() {
 	t.Kill()
 	_, _ = t.forks.Close(), t.bare.Close()
+	t.removeFolders()
 }
 
 // survey adds to report the files that a completion left on a scratch mount. A failure only shortens the trace.

@@ -108,3 +108,11 @@ func (s *suite) hostileFiles(t *testing.T) {
 		}
 	}
 }
+
+// imageFolders does what an overlay can do only if its writable layer holds extended attributes.
+func (s *suite) imageFolders(t *testing.T) {
+	s.skipIfNoted(t, "a folder of its image")
+	b := s.fork(t)
+	b.expect(shell("rm -r /etc/dpkg && mkdir /etc/dpkg && ls -A /etc/dpkg"), "")
+	b.expect(python(`import os; os.mkdir("/tmp/draft"); os.rename("/tmp/draft", "/tmp/final"); print("moved")`), "moved")
+}

@@ -52,6 +52,7 @@ func runForks(t *testing.T, runtime string) {
 		{"KillEverything", s.killEverything},
 		{"PutAndGet", s.putAndGet},
 		{"Changes", s.changes},
+		{"ImageFolders", s.imageFolders},
 		{"HostileFiles", s.hostileFiles},
 		{"Listen", s.listen},
 		{"Identity", s.identity},

@@ -55,17 +55,21 @@ func Greet(ctx context.Context, stream io.ReadWriteCloser, hello wire.Hello) (wi
 
 // Prepare has a fresh guest warm itself for spec, and says what it found.
 func Prepare(ctx context.Context, stream io.ReadWriteCloser, spec sandbox.Spec) (sandbox.Info, error) {
-	info, _, err := PrepareWithBytecode(ctx, stream, spec, nil)
+	info, _, err := PrepareTemplate(ctx, stream, spec, nil, "")
 	return info, err
 }
 
-// PrepareWithBytecode is Prepare with the Bytecode of wire.Environment and wire.Ready.
-func PrepareWithBytecode(ctx context.Context, stream io.ReadWriteCloser, spec sandbox.Spec, bytecode []byte) (sandbox.Info, []byte, error) {
+// PrepareTemplate is Prepare with the parts of wire.Environment and wire.Ready that only a namespace template has.
+func PrepareTemplate(
+	ctx context.Context, stream io.ReadWriteCloser, spec sandbox.Spec, bytecode []byte, scratchFolders string,
+) (sandbox.Info, wire.Ready, error) {
 	ready, err := Greet(ctx, stream, wire.Hello{Prepare: &wire.Environment{
 		Workdir: spec.Workdir, User: spec.User, Env: spec.Env, Preload: spec.Preload, Programs: spec.Programs, Bytecode: bytecode,
 		CPUs: spec.Limits.CPUs, Memory: spec.Limits.Memory, Disk: spec.Limits.Disk, Processes: spec.Limits.Processes,
+		ScratchFolders: scratchFolders,
 	}})
-	return sandbox.Info{CPUScale: 1, Python: ready.Python, Workdir: ready.Workdir, UID: ready.UID, GID: ready.GID}, ready.Bytecode, err
+	info := sandbox.Info{CPUScale: 1, Python: ready.Python, Workdir: ready.Workdir, UID: ready.UID, GID: ready.GID}
+	return info, ready, err
 }
 
 // Digest names the snapshot of spec on a runtime; machine is all else that it depends on.

@@ -26,7 +26,7 @@ func TestCrashIsTheFarmsOnlyIfNoCommandOrderedIt(t *testing.T) {
 		{"an ordered panic after a forged oops", oops + "\n" + crash, 0, false},
 		{"an ordered reset", "[ 9.4] sysrq: Resetting", 0, false},
 		{"an ordered reset after a forged oops", oops + "\n[ 9.4] sysrq: Resetting", 0, false},
-		{"a forged oops during a power-off", "[ 9.0] sysrq: Power Off\n" + oops + "\n[ 9.4] reboot: Power down", 0, false},
+		{"a forged oops in a power-off", "[ 9.0] sysrq: Power Off\n" + oops + "\n[ 9.4] reboot: Power down", 0, false},
 		{"a reset hidden in a flood", "[ 9.4] task:sh state:S", 0, false},
 		{"a killed guest agent", "[ 9.2] Kernel panic - not syncing: Attempted to kill init! exitcode=0x9", 0, false},
 		{"exhausted memory", "[ 9.2] Kernel panic - not syncing: System is deadlocked on memory", 0, false},
