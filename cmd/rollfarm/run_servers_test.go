@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/tls"
@@ -97,6 +98,31 @@ func TestTemporalKeepsWorkflowsAcrossRestarts(t *testing.T) {
 	defer second.Close()
 	_, err = second.Client.DescribeWorkflowExecution(t.Context(), "kept", "")
 	must(err)
+}
+
+// `serve` then starts it again, on a new database.
+func TestTemporalReportsADatabaseThatIsDamagedUnderIt(t *testing.T) {
+	t.Parallel()
+	must := (&project{t: t}).must
+	dir := t.TempDir()
+	server, err := embedded.StartTemporal(t.Context(), dir)
+	must(err)
+	defer server.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	go func() {
+		// The inputs are large, since SQLite meets no damage while it has every page in memory.
+		for input := strings.Repeat("x", 400<<10); ctx.Err() == nil; {
+			_, _ = server.Client.ExecuteWorkflow(ctx, client.StartWorkflowOptions{TaskQueue: "unserved"}, "any", input)
+			_ = os.Truncate(filepath.Join(dir, "temporal-v1.db"), 8192)
+		}
+	}()
+	select {
+	case err := <-server.Failed():
+		t.Log(err)
+	case <-ctx.Done():
+		t.Error("it went on without a word")
+	}
 }
 
 func TestSeededTemporalStartsEmptyWhateverTheCacheHolds(t *testing.T) {

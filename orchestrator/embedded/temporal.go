@@ -176,7 +176,7 @@ func (temporalLogger) Info(string, ...tag.Tag)  {}
 func (temporalLogger) Warn(string, ...tag.Tag)  {}
 
 func (l temporalLogger) Error(msg string, tags ...tag.Tag) {
-	if err := logError(msg, tags); diskIsFull(err.Error()) {
+	if err := logError(msg, tags); diskIsFull(err.Error()) || databaseIsDamaged(err.Error()) {
 		l.failed.report(err)
 	}
 }
