@@ -53,13 +53,15 @@ type machine struct {
 	uid int
 	// tracksWrites says that Firecracker knows which pages were written since the restore.
 	tracksWrites bool
+	// kernelStuck looks once, so that all calls that fail are blamed alike.
+	kernelStuck func() bool
 }
 
 // start runs a VMM in a folder with links to the shared files and a copy of the scratch disk.
 func (v *vmm) start(ctx context.Context, config vm.Config, shared map[string]string) (*machine, error) {
 	id := host.NewID()
 	m := &machine{host: v.host, top: filepath.Join(v.host.RunDir, filepath.Base(v.program), id), group: &host.Group{}}
-	m.dir = filepath.Join(m.top, "root")
+	m.dir, m.kernelStuck = filepath.Join(m.top, "root"), sync.OnceValue(m.ignoresConnections)
 	err := m.furnish(config, shared)
 	if err == nil {
 		err = m.launch(ctx, v, id, config)
@@ -171,6 +173,20 @@ func (m *machine) dialGuest(ctx context.Context) error {
 	})
 }
 
+// ignoresConnections shows a stuck kernel. One that runs accepts or refuses a connection without the agent's help.
+func (m *machine) ignoresConnections() bool {
+	socket, err := m.dial(vsockName)
+	if err != nil {
+		return false
+	}
+	defer host.CloseFiles(socket)
+	_ = socket.SetDeadline(time.Now().Add(30 * time.Second))
+	if _, err = fmt.Fprintf(socket, "CONNECT %d\n", wire.VsockPort); err == nil {
+		_, err = socket.Read(make([]byte, 64))
+	}
+	return errors.Is(err, os.ErrDeadlineExceeded)
+}
+
 // retry tries quickly at first, since most waits here are about a millisecond.
 func (m *machine) retry(ctx context.Context, try func() error) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
@@ -194,7 +210,7 @@ func (m *machine) Stream() io.ReadWriteCloser { return m.stream }
 
 func (m *machine) Fault(broken bool) error {
 	if broken {
-		if err := vm.Crash(m.Process); err != nil {
+		if err := vm.Crash(m.Process, m.kernelStuck); err != nil {
 			return err
 		}
 	}

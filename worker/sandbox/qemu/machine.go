@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/rollfarm/rollfarm/worker/host"
@@ -136,7 +137,9 @@ func (v *vmm) start(launcher []string, config vm.Config, share string, files []*
 		host.CloseFiles(stream, control)
 		return nil, err
 	}
-	return &machine{Process: process, host: v.host, stream: stream, monitor: newMonitor(control)}, nil
+	m := &machine{Process: process, host: v.host, stream: stream, monitor: newMonitor(control)}
+	m.kernelStuck = sync.OnceValue(m.monitor.kernelStuck)
+	return m, nil
 }
 
 func (v *vmm) arguments(config vm.Config, share string) []string {
@@ -172,6 +175,8 @@ type machine struct {
 	host    *host.Host
 	stream  *os.File
 	monitor *monitor
+	// kernelStuck looks once, so that all calls that fail are blamed alike.
+	kernelStuck func() bool
 }
 
 func (m *machine) Stream() io.ReadWriteCloser { return m.stream }
@@ -191,7 +196,7 @@ func (m *machine) Save(ctx context.Context, dir string) error {
 
 func (m *machine) Fault(broken bool) error {
 	if broken {
-		crash := vm.Crash(m.Process)
+		crash := vm.Crash(m.Process, m.kernelStuck)
 		if m.monitor.signalled(time.Second) { // QEMU catches SIGTERM and exits with 0
 			return errors.New("QEMU was told to stop from outside")
 		}

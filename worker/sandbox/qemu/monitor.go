@@ -29,6 +29,7 @@ type monitor struct {
 type reply struct {
 	ID, Event string
 	Data      struct{ Status, Reason string }
+	Return    any
 	Error     *struct{ Desc string }
 }
 

@@ -2,18 +2,23 @@ package sandboxtest
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
 	"github.com/prometheus/procfs"
 
 	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/worker"
+	"github.com/rollfarm/rollfarm/worker/image"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
+	"github.com/rollfarm/rollfarm/worker/sandbox/internal/vm"
 	"github.com/rollfarm/rollfarm/worker/workertest"
 )
 
@@ -81,10 +86,33 @@ func (s *suite) kernelFault(t *testing.T) {
 	}
 }
 
-// corruptTask overwrites the pointers that follow a process's name in its task_struct, in our VMMs' guest memory.
+// corruptTask overwrites the pointers that follow a process's name in its task_struct.
 func corruptTask(t *testing.T, name string) {
 	const chunkSize, nameSize = 4 << 20, 16
 	garbage, chunk, found := bytes.Repeat([]byte{0xaa}, 96), make([]byte, chunkSize), false
+	eachGuestMemory(func(memory *os.File, start, end int64) {
+		for ; start < end; start += chunkSize {
+			size, _ := memory.ReadAt(chunk[:min(chunkSize, end-start)], start)
+			for at := nameSize; at < size; at += nameSize {
+				next := bytes.Index(chunk[at:size], []byte(name+"\x00"))
+				if next < 0 {
+					break
+				}
+				// Other copies of the name do not follow a pointer into the kernel.
+				if at += next; bytes.Contains(chunk[at-nameSize:at], []byte{0x88, 0xff, 0xff}) {
+					_, err := memory.WriteAt(garbage, start+int64(at+nameSize))
+					found = found || err == nil
+				}
+			}
+		}
+	})
+	if !found {
+		t.Fatalf("no guest has a process named %s", name)
+	}
+}
+
+// eachGuestMemory visits the address ranges at which our VMMs hold their guests' memory.
+func eachGuestMemory(visit func(memory *os.File, start, end int64)) {
 	for _, pid := range workertest.Descendants(os.Getpid()) {
 		vmm, errProc := procfs.NewProc(pid)
 		memory, err := os.OpenFile(fmt.Sprintf("/proc/%d/mem", pid), os.O_RDWR, 0)
@@ -93,27 +121,68 @@ func corruptTask(t *testing.T, name string) {
 		}
 		mappings, _ := vmm.ProcMaps()
 		for _, m := range mappings {
-			if filepath.Base(m.Pathname) != "memory" {
-				continue
-			}
-			for start := int64(m.StartAddr); start < int64(m.EndAddr); start += chunkSize {
-				size, _ := memory.ReadAt(chunk[:min(chunkSize, int64(m.EndAddr)-start)], start)
-				for at := nameSize; at < size; at += nameSize {
-					next := bytes.Index(chunk[at:size], []byte(name+"\x00"))
-					if next < 0 {
-						break
-					}
-					// Other copies of the name do not follow a pointer into the kernel.
-					if at += next; bytes.Contains(chunk[at-nameSize:at], []byte{0x88, 0xff, 0xff}) {
-						_, err := memory.WriteAt(garbage, start+int64(at+nameSize))
-						found = found || err == nil
-					}
-				}
+			if filepath.Base(m.Pathname) == vm.MemoryFile {
+				visit(memory, int64(m.StartAddr), int64(m.EndAddr))
 			}
 		}
 		_ = memory.Close()
 	}
-	if !found {
-		t.Fatalf("no guest has a process named %s", name)
+}
+
+// lastRestored is a VMM that keeps hold of its latest machine.
+type lastRestored struct {
+	vm.VMM
+	machine vm.Instance
+}
+
+func (v *lastRestored) Restore(ctx context.Context, config vm.Config) (_ vm.Instance, err error) {
+	v.machine, err = v.VMM.Restore(ctx, config)
+	return v.machine, err
+}
+
+// RunStuckKernel is invariant 2 for a guest that hangs. It asks the machine what
+// a sandbox would ask it only after minutes of silence.
+func RunStuckKernel(t *testing.T, runtime *vm.Runtime) {
+	if err := runtime.Probe(t.Context()).Err(); err != nil {
+		t.Skip(err)
 	}
+	vmm := &lastRestored{VMM: runtime.VMM}
+	runtime.VMM = vmm
+	s := &suite{pool: worker.NewSnapshotPool(runtime, &image.Store{Host: runtime.Host})}
+	t.Cleanup(func() { must(t, s.pool.Close()) })
+	snapshot := s.acquire(t, s.environment())
+
+	// A command can silence the guest agent in many ways, which all leave the kernel running.
+	b := liveFork(t, snapshot)
+	b.background(shell("while :; do :; done &"))
+	if fault := vmm.machine.Fault(true); fault != nil {
+		t.Errorf("a busy guest gave %v", fault)
+	}
+	must(t, b.Destroy())
+
+	// The kernel's code becomes a loop with interrupts off: many times cli, then a jump back.
+	const kernelStart, kernelSize = 16 << 20, 8 << 20
+	loop := append(bytes.Repeat([]byte{0xfa}, 62), 0xeb, 0xfd)
+	b = liveFork(t, snapshot)
+	command := shell("echo running; while :; do ls -lR /proc /sys; done >/dev/null 2>&1")
+	ctx, cancel := context.WithCancel(t.Context())
+	stuck, arrive := context.WithCancel(ctx)
+	command.Stdout = writerFunc(func() {
+		eachGuestMemory(func(memory *os.File, start, _ int64) {
+			_, _ = memory.WriteAt(bytes.Repeat(loop, kernelSize/len(loop)), start+kernelStart)
+		})
+		arrive()
+	})
+	var running sync.WaitGroup
+	running.Go(func() {
+		defer arrive()
+		_, _ = b.Exec(ctx, command)
+	})
+	<-stuck.Done()
+	if fault := vmm.machine.Fault(true); fault == nil || !strings.Contains(fault.Error(), "stopped without a word") {
+		t.Errorf("a stuck kernel gave %v, and should be the farm's fault", fault)
+	}
+	cancel()
+	must(t, b.Destroy())
+	running.Wait()
 }

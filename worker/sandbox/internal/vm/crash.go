@@ -19,24 +19,29 @@ var provokedPanics = []string{"sysrq", "Attempted to kill init", "Out of memory"
 // orderedEnds are what the kernel prints, at any log level, when it is told to reset or power off.
 var orderedEnds = []string{"sysrq: ", "reboot: "}
 
-// Crash is asked about a VMM whose guest has stopped answering. It returns an error
-// if the way that the VMM ended shows that the guest's commands were not the cause.
-func Crash(vmm *host.Process) error {
+// Crash is asked about a VMM whose guest has stopped answering. It returns an error if the way
+// that the machine stopped shows that the guest's commands were not the cause.
+// kernelStuck reports whether the guest of a VMM that still runs takes no more interrupts.
+func Crash(vmm *host.Process, kernelStuck func() bool) error {
 	if err := vmm.Disturbed(); err != nil {
 		return err
 	}
+	exitCode := 0
 	select {
 	case <-vmm.Done():
+		exitCode = vmm.ExitCode()
 	default:
-		return nil // a command can hang its guest
+		if !kernelStuck() {
+			return nil // a command can starve or wreck the guest agent
+		}
 	}
-	if err := crashIn(vmm.Log(), vmm.ExitCode()); err != nil {
+	if err := crashIn(vmm.Log(), exitCode); err != nil {
 		return vmm.Explain(err)
 	}
 	return nil
 }
 
-// crashIn reads an ended VMM's output, which has the guest's console. A command can have the
+// crashIn reads a stopped machine's output, which has the guest's console. A command can have the
 // kernel print its words, though not after the kernel's own last ones, so only the last panic counts.
 func crashIn(output string, exitCode int) error {
 	lastWords, panicked := output, false
@@ -54,7 +59,7 @@ func crashIn(output string, exitCode int) error {
 	case exitCode > 0:
 		return fmt.Errorf("the VMM failed with exit code %d", exitCode)
 	case output == "":
-		return errors.New("the guest's CPU reset itself")
+		return errors.New("the guest's kernel stopped without a word")
 	}
 	return nil
 }
