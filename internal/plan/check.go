@@ -3,7 +3,6 @@ package plan
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/maphash"
@@ -11,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
@@ -90,7 +90,7 @@ type check struct {
 
 func fingerprint(value any) (sum [sha256.Size]byte) {
 	hash := sha256.New()
-	_ = json.NewEncoder(hash).Encode(value) // it came from JSON
+	_ = jsonio.Encode(hash, value) // it came from JSON
 	hash.Sum(sum[:0])
 	return sum
 }

@@ -53,12 +53,11 @@ func (c *check) load(ctx context.Context, digest string, into any, inspect func(
 		return err
 	}
 	defer jsonRoom.Release(info.Size())
-	data := make([]byte, info.Size())
-	if _, err := io.ReadFull(f, data); err != nil {
-		return unavailable(digest, err)
-	}
-	if blob.Digest(data) != digest {
+	data, err := readJSON(f, digest)
+	if errors.Is(err, errDamaged) {
 		return fmt.Errorf("check the plan: %s is damaged; remove it and submit the job again", f.Name())
+	} else if err != nil {
+		return unavailable(digest, err)
 	}
 	weight, ok := weigh(data)
 	if !ok {

@@ -2,12 +2,15 @@ package plan
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
@@ -43,26 +46,32 @@ func (x *Index) add(ctx context.Context, chunk int32) error {
 		return err
 	}
 	defer func() { _ = f.Close() }()
-	data, err := io.ReadAll(f)
-	if err != nil {
-		return err
-	} else if blob.Digest(data) != x.chunks[chunk].Blob {
+	data, err := readJSON(f, x.chunks[chunk].Blob)
+	if errors.Is(err, errDamaged) {
 		return fmt.Errorf("%s is damaged; remove it and send the tasks again", f.Name())
+	} else if err != nil {
+		return err
 	}
 	var body struct{ Tasks []json.RawMessage }
 	if err := json.Unmarshal(data, &body); err != nil {
 		return err
 	}
-	offset := 0
+	// stored keeps pace with data, and so tells where each task lies in the file.
+	stored := jsonio.NewUnescaper(f)
+	pass := func(n int) int32 {
+		_, failed := io.CopyN(io.Discard, stored, int64(n))
+		data, err = data[n:], cmp.Or(err, failed)
+		return int32(stored.Offset)
+	}
 	for _, text := range body.Tasks {
 		var task struct{ ID string }
 		if err := json.Unmarshal(text, &task); err != nil {
 			return err
 		}
-		offset += bytes.Index(data[offset:], text)
-		x.places[task.ID] = place{chunk, int32(offset), int32(len(text))}
+		start := pass(bytes.Index(data, text))
+		x.places[task.ID] = place{chunk, start, pass(len(text)) - start}
 	}
-	return nil
+	return err
 }
 
 // Len counts the tasks.
@@ -87,8 +96,8 @@ func (x *Index) Task(ctx context.Context, id string) (*tasks.Task, error) {
 	f, err := x.source.Open(ctx, x.chunks[at.chunk].Blob)
 	if err == nil {
 		defer func() { _ = f.Close() }()
-		text := make([]byte, at.size)
-		if _, err = f.ReadAt(text, int64(at.offset)); err == nil {
+		var text []byte
+		if text, err = jsonio.ReadUnescaped(io.NewSectionReader(f, int64(at.offset), int64(at.size))); err == nil {
 			err = json.Unmarshal(text, task)
 		}
 	}

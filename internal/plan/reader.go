@@ -3,8 +3,8 @@ package plan
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
 	"iter"
 	"sort"
 	"strconv"
@@ -160,12 +160,11 @@ func (r *Reader) load(ctx context.Context, digest string, into any) error {
 		return fmt.Errorf("read the plan: %w", err)
 	}
 	defer func() { _ = f.Close() }()
-	data, err := io.ReadAll(f)
-	if err != nil {
-		return fmt.Errorf("read the plan: %w", err)
-	}
-	if blob.Digest(data) != digest {
+	data, err := readJSON(f, digest)
+	if errors.Is(err, errDamaged) {
 		return fmt.Errorf("read the plan: %s is damaged; remove it and run the job again", f.Name())
+	} else if err != nil {
+		return fmt.Errorf("read the plan: %w", err)
 	}
 	if err := json.Unmarshal(data, into); err != nil {
 		return fmt.Errorf("read the plan: blob %s: %w", digest, err)

@@ -3,9 +3,9 @@ package plan
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"encoding/json"
 	"fmt"
 
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
@@ -31,12 +31,12 @@ func RolloutSeed(jobSeed int64, taskID string, sample int64) int64 {
 
 // GraderSeed is the seed that a job gives to a task's grader. It mixes in the scorer, which the agent never sees.
 func GraderSeed(jobSeed int64, task *tasks.Task) (int64, error) {
-	score, err := json.Marshal(task.Score)
-	if err != nil {
+	key := sha256.New()
+	_, _ = fmt.Fprintf(key, "grader\x00%d\x00%s\x00", jobSeed, task.ID)
+	if err := jsonio.EncodeEscaped(key, &task.Score); err != nil {
 		return 0, err
 	}
-	key := sha256.Sum256(fmt.Appendf(nil, "grader\x00%d\x00%s\x00%s", jobSeed, task.ID, score))
-	return int64(binary.BigEndian.Uint32(key[:]) & seedMask), nil
+	return int64(binary.BigEndian.Uint32(key.Sum(nil)) & seedMask), nil
 }
 
 // seedPair has the job's seed too, since plans that differ in it share their chunks.

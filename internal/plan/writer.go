@@ -1,14 +1,16 @@
 package plan
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"sync"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
@@ -35,8 +37,10 @@ type Writer struct {
 
 	environments     []json.RawMessage
 	seenEnvironments map[[sha256.Size]byte]bool
+	environmentBytes int
 
 	task        json.RawMessage // the task that spans are added to
+	taskBytes   int             // as it is stored
 	taskInChunk bool
 	nextSample  int64
 
@@ -58,25 +62,29 @@ func NewWriter(sink blob.Sink, name string, seed int64, agent tasks.Agent) *Writ
 
 // AddTask makes task the one that later spans belong to.
 func (w *Writer) AddTask(task tasks.Task) error {
-	body, err := json.Marshal(task)
+	body, err := jsonio.Marshal(&task)
 	if err != nil {
 		return fmt.Errorf("encode task %q: %w", task.ID, err)
 	}
-	environment, err := json.Marshal(task.Environment)
+	environment, err := jsonio.Marshal(&task.Environment)
 	if err != nil {
 		return fmt.Errorf("encode task %q: %w", task.ID, err)
 	}
 	if key := sha256.Sum256(environment); !w.seenEnvironments[key] {
 		w.seenEnvironments[key] = true
 		w.environments = append(w.environments, environment)
+		w.environmentBytes += len(environment)
 	}
 	if !w.manifest.Isolation.Satisfies(task.Environment.Isolation) {
 		w.manifest.Isolation = task.Environment.Isolation
 	}
 	w.manifest.Tasks++
-	w.task, w.taskInChunk, w.nextSample = body, false, 0
+	w.task, w.taskBytes, w.taskInChunk, w.nextSample = body, jsonio.EscapedSize(body), false, 0
 	return nil
 }
+
+// EnvironmentBytes is the size of the distinct environments so far, which are all held until Close.
+func (w *Writer) EnvironmentBytes() int { return w.environmentBytes }
 
 // AddSpan adds rollouts of the latest task. Its samples are numbered in the order added.
 func (w *Writer) AddSpan(ctx context.Context, span Span) error {
@@ -88,7 +96,7 @@ func (w *Writer) AddSpan(ctx context.Context, span Span) error {
 	}
 	if !w.taskInChunk {
 		w.chunk.Tasks = append(w.chunk.Tasks, w.task)
-		w.chunkBytes += len(w.task)
+		w.chunkBytes += w.taskBytes
 		w.taskInChunk = true
 	}
 	w.chunk.Rows = append(w.chunk.Rows, row{
@@ -99,7 +107,7 @@ func (w *Writer) AddSpan(ctx context.Context, span Span) error {
 	w.manifest.Rollouts += span.Count
 	w.nextSample += span.Count
 	// A large task earns a larger chunk, or it would be stored again for each of its rows.
-	if len(w.chunk.Rows) >= maxChunkRows || w.chunkBytes >= max(maxChunkBytes, 2*len(w.task)) {
+	if len(w.chunk.Rows) >= maxChunkRows || w.chunkBytes >= max(maxChunkBytes, 2*w.taskBytes) {
 		return w.flush(ctx)
 	}
 	return nil
@@ -139,11 +147,12 @@ func (w *Writer) put(ctx context.Context, value any) (string, error) {
 	if err := ctx.Err(); err != nil {
 		return "", err
 	}
-	data, err := json.Marshal(value)
-	if err != nil {
-		return "", fmt.Errorf("encode the plan: %w", err)
-	}
-	digest, _, err := w.sink.Put(ctx, bytes.NewReader(data))
+	encoded, encoding := io.Pipe()
+	var encoder sync.WaitGroup
+	encoder.Go(func() { _ = encoding.CloseWithError(jsonio.EncodeEscaped(encoding, value)) })
+	digest, _, err := w.sink.Put(ctx, encoded)
+	_ = encoded.Close()
+	encoder.Wait()
 	if err != nil {
 		return "", fmt.Errorf("store the plan: %w", err)
 	}
