@@ -8,6 +8,7 @@ import (
 	"io"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
+	"github.com/rollfarm/rollfarm/internal/budget"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
@@ -27,7 +28,7 @@ func CompileText(ctx context.Context, name string, source []byte, blobs blob.Sin
 	if err != nil {
 		return Compiled{}, at.Errorf("%v", err)
 	}
-	if err := tasks.CheckCost(name, text); err != nil {
+	if err := tasks.CheckCost(name, text, budget.MaxValues(int64(len(text)))); err != nil {
 		return Compiled{}, err
 	}
 	// With a dataset and samples refused, the compiler asks this store for nothing.

@@ -37,9 +37,9 @@ var resultColumns = func() (names []string) {
 
 // exportValues gives a row's columns, with nil where Parquet has null.
 func exportValues(r tasks.Result) []any {
-	values := make([]any, len(resultColumns))
+	values, fields := make([]any, len(resultColumns)), reflect.ValueOf(r)
 	for i, name := range resultColumns {
-		switch field := reflect.ValueOf(r).Field(i); {
+		switch field := fields.Field(i); {
 		case name == "metadata":
 			values[i] = json.RawMessage(validJSON(r.Metadata))
 		case field.IsZero() && (name == "tests" || name == "metrics" || name == "artifacts" || name == "flags"):

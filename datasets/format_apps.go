@@ -105,7 +105,12 @@ func appsText(value json.RawMessage) string {
 		var lines strings.Builder
 		for line := range elements(value) {
 			if line[0] == '[' {
-				lines.WriteString(strings.Join(strings.Fields(appsText(line)), " ") + "\n")
+				space := ""
+				for word := range strings.FieldsSeq(appsText(line)) {
+					lines.WriteString(space + word)
+					space = " "
+				}
+				lines.WriteByte('\n')
 			} else {
 				lines.WriteString(strings.TrimSuffix(appsText(line), "\n") + "\n")
 			}

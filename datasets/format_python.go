@@ -63,15 +63,18 @@ var (
 	resultWrappers = strings.Fields("assert not abs all any bool dict float frozenset int isinstance len list max min round set sorted str sum tuple type")
 )
 
+// maxMatches bounds the calls and definitions that are looked at, each of which takes far more memory than its text.
+const maxMatches = 10_000
+
 // calledFunction returns the first function that the asserts call and the reference defines,
 // even if it is named like a builtin. Failing that it is such a class, or the first call that is no wrapper.
 func calledFunction(asserts []string, reference string) string {
 	defined := map[string]string{}
-	for _, m := range pythonDefinition.FindAllStringSubmatch(reference, -1) {
+	for _, m := range pythonDefinition.FindAllStringSubmatch(reference, maxMatches) {
 		defined[m[2]+m[3]] = cmp.Or(m[1], "def")
 	}
 	var class, guess string
-	for _, m := range pythonCall.FindAllStringSubmatch(strings.Join(asserts, "\n"), -1) {
+	for _, m := range pythonCall.FindAllStringSubmatch(strings.Join(asserts, "\n"), maxMatches) {
 		switch name := m[1]; {
 		case defined[name] == "def":
 			return name

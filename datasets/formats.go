@@ -76,12 +76,13 @@ type rowLayout struct {
 	format   *rowFormat
 	idColumn string
 	// mapped are the cells that the job, or a table's own names, give to keys. They have no value yet.
-	mapped []tasks.Cell
+	mapped  []tasks.Cell
+	resolve func(tasks.Draft) (tasks.Task, error)
 }
 
 func newRowLayout(job *tasks.Job, first *record) (*rowLayout, error) {
 	dataset := job.Dataset
-	l := &rowLayout{job: job}
+	l := &rowLayout{job: job, resolve: job.Resolve}
 	name := dataset.Format
 	if name == "" && dataset.MapsScore() {
 		name = tableFormat
@@ -160,7 +161,7 @@ func (l *rowLayout) task(r *record, id string) (tasks.Task, error) {
 	if draft.Score.Type == tasks.ScoreStdio && len(draft.Score.Cases) == 0 && !l.job.Dataset.MapsScore() {
 		return draft.Task, errNoTests
 	}
-	return l.job.Resolve(draft)
+	return l.resolve(draft)
 }
 
 // placeholder gives what {name} stands for in an image's pattern.

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
@@ -44,6 +45,8 @@ func InlineEnvironment(name string, environment json.RawMessage) (tasks.Environm
 type Inline struct {
 	job     *tasks.Job
 	checker tasks.Checker
+	// defaults is what every task gets of them.
+	defaults bulk
 }
 
 // NewInline takes an object with any of environment, score, overrides, seed, format and columns. name is for messages.
@@ -55,8 +58,13 @@ func NewInline(name string, defaults json.RawMessage) (*Inline, error) {
 	if _, err := checkJSON(defaults); err != nil {
 		return nil, at.Errorf("%v", err)
 	}
+	if err := checkValues(at, jsonio.CountValues(defaults), len(defaults)); err != nil {
+		return nil, err
+	}
 	job, err := tasks.ParseDefaults(at, strict(defaults), rowFormatNames())
-	return &Inline{job: job}, err
+	in := &Inline{job: job}
+	in.defaults.addKeys(defaults)
+	return in, err
 }
 
 // Seed is that of the defaults.
@@ -102,11 +110,14 @@ func (in *Inline) read(at tasks.Position, text json.RawMessage, position int64) 
 	if err != nil {
 		return task, err
 	}
+	r.sentSize = len(text)
+	resolve := func(draft tasks.Draft) (tasks.Task, error) { return in.resolve(draft, len(text)) }
 	if in.hasTaskKeys(r) {
-		task, err = in.readKeys(r, position)
+		task, err = readKeys(r, position, resolve)
 	} else {
 		var layout *rowLayout
 		if layout, err = newRowLayout(in.job, r); err == nil {
+			layout.resolve = resolve
 			task, err = layout.task(r, layout.id(r, position))
 		}
 	}
@@ -127,7 +138,7 @@ func (in *Inline) hasTaskKeys(r *record) bool {
 	return !slices.ContainsFunc(r.cells, func(c cell) bool { return !slices.Contains(taskKeys, c.name) })
 }
 
-func (in *Inline) readKeys(r *record, position int64) (tasks.Task, error) {
+func readKeys(r *record, position int64, resolve func(tasks.Draft) (tasks.Task, error)) (tasks.Task, error) {
 	draft := tasks.Draft{At: r.at, Task: tasks.Task{ID: strconv.FormatInt(position, 10)}}
 	for _, c := range r.cells {
 		switch {
@@ -145,29 +156,32 @@ func (in *Inline) readKeys(r *record, position int64) (tasks.Task, error) {
 	if r.err != nil {
 		return tasks.Task{}, r.err
 	}
-	return in.job.Resolve(draft)
+	return resolve(draft)
 }
 
 // strict puts null for Python's NaN and infinities, which checkJSON lets through.
 func strict(value json.RawMessage) json.RawMessage {
-	if !bytes.Contains(value, []byte("NaN")) && !bytes.Contains(value, []byte("Infinity")) || json.Valid(value) {
+	var out []byte
+	done := 0
+	for start, end := range nonNumbers(value) {
+		out = slices.Grow(out, len(value)-done)
+		out, done = append(append(out, bytes.TrimSuffix(value[done:start], []byte("-"))...), "null"...), end
+	}
+	if out == nil {
 		return value
 	}
-	value = stringOrNonNumber.ReplaceAllFunc(value, func(match []byte) []byte {
-		if match[0] == '"' {
-			return match
-		}
-		return []byte("\x00")
-	})
-	return bytes.ReplaceAll(bytes.ReplaceAll(value, []byte("-\x00"), []byte("\x00")), []byte("\x00"), []byte("null"))
+	return append(out, value[done:]...)
 }
 
 // InlineCompletion reads text or chat messages as a row of samples has them.
 func InlineCompletion(value json.RawMessage) (string, error) {
 	switch {
 	case len(value) > 0 && value[0] == '"':
-		return string(bytes.ToValidUTF8([]byte(unquote(value)), []byte("\uFFFD"))), nil
+		return strings.ToValidUTF8(unquote(value), "\uFFFD"), nil
 	case len(value) > 0 && isChat(value):
+		if _, depth := valueEnd(value); depth > maxNesting {
+			return "", errNesting
+		}
 		messages, err := appendCanonical(nil, value)
 		return string(messages), err
 	}

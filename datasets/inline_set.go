@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
+	"github.com/rollfarm/rollfarm/internal/budget"
 	"github.com/rollfarm/rollfarm/internal/plan"
 	"github.com/rollfarm/rollfarm/tasks"
 )
@@ -33,14 +34,14 @@ func CompileSet(ctx context.Context, body []byte, blobs blob.Sink) (Compiled, er
 	}
 	c := &compiler{job: in.job, ids: newIDTable(), plan: plan.NewWriter(blobs, in.job.Name, in.job.Seed, in.job.Agent)}
 	defer c.ids.close()
-	var position int64
+	whole, position := at, int64(0)
 	for row := range rows {
 		at := tasks.Position{File: fmt.Sprintf("tasks[%d]", position)}
 		task, fault := in.read(at, row, position)
 		if err := cmp.Or(c.addTask(ctx, at, task, fault), ctx.Err()); err != nil {
 			return Compiled{}, err
 		}
-		if position++; c.faults.full() {
+		if position++; c.faults.add(c.checkSetCost(whole, position, len(body))) || c.faults.full() {
 			break
 		}
 	}
@@ -75,7 +76,7 @@ func splitSet(at tasks.Position, body []byte) (rows iter.Seq[json.RawMessage], d
 		if len(body) > maxSentText {
 			return nil, nil, advance(tasks.Position{File: at.File, Line: 1}, body[:offset]).Errorf("%v; YAML may have %d MiB at most", fault, maxSentText>>20)
 		}
-		if body, err = tasks.AsJSON(at.File, body); err != nil {
+		if body, err = tasks.AsJSON(at.File, body, budget.MaxValues(int64(len(body)))); err != nil {
 			return nil, nil, err
 		}
 	}

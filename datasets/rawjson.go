@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,8 +15,26 @@ import (
 // Values stay JSON text until a format asks for them, so that no number loses a digit.
 // The functions here take only what checkJSON has accepted.
 
-// Python writes NaN and the infinities, which JSON lacks.
-var stringOrNonNumber = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|NaN|Infinity`)
+// nonNumbers yields where text has NaN or Infinity, which Python writes and JSON lacks. It takes any text.
+func nonNumbers(text []byte) iter.Seq2[int, int] {
+	return func(yield func(start, end int) bool) {
+		for i := 0; i < len(text); {
+			size := 1
+			switch rest := text[i:]; {
+			case rest[0] == '"':
+				size, _ = valueEnd(rest)
+			case bytes.HasPrefix(rest, []byte("NaN")):
+				size = len("NaN")
+			case bytes.HasPrefix(rest, []byte("Infinity")):
+				size = len("Infinity")
+			}
+			if size > 1 && text[i] != '"' && !yield(i, i+size) {
+				return
+			}
+			i += size
+		}
+	}
+}
 
 // checkJSON returns what is wrong with text, and the offset of the byte that shows it.
 func checkJSON(text []byte) (offset int, err error) {
@@ -26,13 +42,14 @@ func checkJSON(text []byte) (offset int, err error) {
 		return offset, fmt.Errorf("byte 0x%02x is not UTF-8; save the file as UTF-8", text[offset])
 	}
 	if !json.Valid(text) {
-		numbered := stringOrNonNumber.ReplaceAllFunc(text, func(match []byte) []byte {
-			if match[0] == '"' {
-				return match
+		numbered := text
+		for start, end := range nonNumbers(text) {
+			if &numbered[0] == &text[0] {
+				numbered = bytes.Clone(text)
 			}
-			return []byte("0.000000")[:len(match)]
-		})
-		if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(numbered, new(json.RawMessage))); ok {
+			copy(numbered[start:end], "0.000000")
+		}
+		if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(numbered, new(struct{}))); ok {
 			return max(0, min(int(syntax.Offset), len(text))-1), fmt.Errorf("not valid JSON: %w; check the quotes, commas and brackets", syntax)
 		}
 	}
@@ -155,44 +172,6 @@ func wholeNumber(s string) string {
 		return whole
 	}
 	return s
-}
-
-// appendCanonical appends strict JSON that does not depend on spacing, escapes or the order of keys.
-func appendCanonical(out []byte, value json.RawMessage) (_ []byte, err error) {
-	start := len(out)
-	switch value[0] {
-	case '"':
-		return appendQuoted(out, unquote(value)), nil
-	case '[':
-		for item := range elements(value) {
-			if out, err = appendCanonical(append(out, ','), item); err != nil {
-				return out, err
-			}
-		}
-	case '{':
-		byName := map[string]json.RawMessage{}
-		for name, item := range members(value) {
-			if byName[name] != nil {
-				return out, fmt.Errorf("duplicate key %.80q; remove one of the two", name)
-			}
-			byName[name] = item
-		}
-		for _, name := range slices.Sorted(maps.Keys(byName)) {
-			if out, err = appendCanonical(append(appendQuoted(append(out, ','), name), ':'), byName[name]); err != nil {
-				return out, err
-			}
-		}
-	default:
-		if bytes.ContainsAny(value, "NI") {
-			return append(out, "null"...), nil
-		}
-		return append(out, value...), nil
-	}
-	if len(out) == start {
-		out = append(out, 0)
-	}
-	out[start] = value[0]
-	return append(out, value[len(value)-1]), nil
 }
 
 // parseStructure returns the list or object that text spells, in JSON or in Python, or else nil.

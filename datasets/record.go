@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/rollfarm/rollfarm/internal/budget"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
@@ -20,6 +21,8 @@ type record struct {
 	// untyped is true in CSV, where every cell is text and an empty one stands for null.
 	untyped bool
 	err     error
+	// sentSize is the size of a row that came from elsewhere, which bounds its lists. It is 0 for a file's.
+	sentSize int
 
 	parent *record // of a record that is a cell's value
 }
@@ -197,7 +200,19 @@ func (r *record) list(column string) []json.RawMessage {
 		r.fail(column, "expected a list, found %.40s; write it like [...]", value)
 		return nil
 	}
-	return slices.Collect(elements(value))
+	return r.items(column, value)
+}
+
+func (r *record) items(column string, list json.RawMessage) (items []json.RawMessage) {
+	for item := range elements(list) {
+		if items = append(items, item); r.sentSize == 0 {
+			continue
+		} else if err := budget.CheckValues(int64(len(items)), int64(r.sentSize)); err != nil {
+			r.fail(column, "%v; send it in a set with `rollfarm taskset`", err)
+			return nil
+		}
+	}
+	return items
 }
 
 func (r *record) texts(column string) (texts []string) {
@@ -209,7 +224,7 @@ func (r *record) texts(column string) (texts []string) {
 
 // object makes a record of a column's value, which may be nil. Its faults are r's.
 func (r *record) object(column string, value json.RawMessage) *record {
-	inner := &record{parent: r, key: column}
+	inner := &record{parent: r, key: column, sentSize: r.sentSize}
 	if value != nil && value[0] != '{' {
 		r.fail(column, "expected an object, found %.40s; write it like {...}", value)
 	} else if value != nil {
@@ -222,7 +237,7 @@ func (r *record) object(column string, value json.RawMessage) *record {
 func (r *record) pairs(column, left, right string) (pairs [][2]string) {
 	value := r.structured(column)
 	if value != nil && value[0] == '[' {
-		for item := range elements(value) {
+		for _, item := range r.items(column, value) {
 			inner := r.object(column, item)
 			pairs = append(pairs, [2]string{inner.text(left), inner.text(right)})
 		}

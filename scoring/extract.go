@@ -1,7 +1,9 @@
 package scoring
 
 import (
+	"bytes"
 	"encoding/json"
+	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -54,28 +56,52 @@ func lastMessage(text string) string {
 	if strings.HasPrefix(list, "{") {
 		list = "[" + list + "]"
 	}
-	var messages []chatMessage
-	if !strings.HasPrefix(list, "[") || json.Unmarshal([]byte(list), &messages) != nil ||
-		!slices.ContainsFunc(messages, chatMessage.isSpoken) {
+	last, spoken := "", false
+	isList := strings.HasPrefix(list, "[") && eachItem(strings.NewReader(list), func(message *chatMessage) {
+		if spoken = spoken || message.isSpoken(); message.Role != "assistant" && message.Role != "model" {
+			return
+		} else if content := message.text(); strings.TrimSpace(content) != "" {
+			last = content
+		}
+	})
+	if !isList || !spoken {
 		return text
 	}
-	for _, message := range slices.Backward(messages) {
-		var content string
-		var parts []struct{ Type, Text string }
-		if json.Unmarshal(message.Content, &content) != nil && json.Unmarshal(message.Content, &parts) == nil {
-			var texts []string
-			for _, part := range parts {
-				if part.Type == "text" || part.Type == "output_text" {
-					texts = append(texts, part.Text)
-				}
-			}
-			content = strings.Join(texts, "\n")
-		}
-		if (message.Role == "assistant" || message.Role == "model") && strings.TrimSpace(content) != "" {
-			return content
-		}
+	return last
+}
+
+// text is the message's content, which may come in parts.
+func (m chatMessage) text() (content string) {
+	if json.Unmarshal(m.Content, &content) == nil {
+		return content
 	}
-	return ""
+	var joined strings.Builder
+	isList := eachItem(bytes.NewReader(m.Content), func(part *struct{ Type, Text string }) {
+		if part.Type == "text" || part.Type == "output_text" {
+			joined.WriteString(part.Text + "\n")
+		}
+	})
+	if !isList {
+		return ""
+	}
+	return strings.TrimSuffix(joined.String(), "\n")
+}
+
+// eachItem reports whether text is a JSON list of T. It holds one at a time, since an empty item is far larger than its text.
+func eachItem[T any](text io.Reader, visit func(*T)) bool {
+	decoder := json.NewDecoder(text)
+	if opening, _ := decoder.Token(); opening != json.Delim('[') {
+		return false
+	}
+	for item, empty := new(T), new(T); decoder.More(); *item = *empty {
+		if decoder.Decode(item) != nil {
+			return false
+		}
+		visit(item)
+	}
+	closing, _ := decoder.Token()
+	_, end := decoder.Token()
+	return closing == json.Delim(']') && end == io.EOF
 }
 
 var codeStart = regexp.MustCompile(`^(?:[ \t]*\r?\n)*(?:\t| {2,}[^\s<*-]|#include|#!|"""|'''|//|/\*|@\w|(?:async )?def \w+\(|class \w+ ?[:({]|` +

@@ -8,18 +8,16 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// AsJSON rewrites YAML that came from elsewhere. Keys keep their order, and each scalar its spelling.
-func AsJSON(file string, text []byte) ([]byte, error) {
-	root, err := parseDocument(file, text)
+// AsJSON rewrites YAML that came from elsewhere, within the bounds of CheckCost.
+// Keys keep their order, and each scalar its spelling.
+func AsJSON(file string, text []byte, maxValues int64) ([]byte, error) {
+	v, whole, err := parseSent(file, text, maxValues)
 	if err != nil {
 		return nil, err
+	} else if whole.bytes > maxRewrittenBytes {
+		return nil, v.at.Errorf("with its aliases written out, it passes %s; send it as JSON", formatSize(maxRewrittenBytes))
 	}
-	v := value{d: new(decoder), at: Position{File: file}}.child(root, "")
-	var total cost
-	if total.add(root, ""); total.tooMuch() {
-		return nil, v.at.Errorf("with its aliases written out, it passes %d values or %s; send it as JSON", maxSentNodes, formatSize(maxSentBytes))
-	}
-	return appendJSON(nil, v), v.d.err()
+	return appendJSON(make([]byte, 0, whole.bytes+3*whole.nodes), v), v.d.err()
 }
 
 func appendJSON(out []byte, v value) []byte {
