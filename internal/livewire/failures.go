@@ -7,6 +7,8 @@ import (
 	"io"
 	"net/http"
 	"strings"
+
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 )
 
 // Kind is a failure that clients tell apart.
@@ -119,8 +121,8 @@ func Decode(body io.Reader, into any) error {
 func Write(w http.ResponseWriter, status int, value any) error {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(value) // or else the client has gone
+	if jsonio.Encode(w, value) == nil { // or else the client has gone, or sees that the JSON is cut short
+		_, _ = io.WriteString(w, "\n")
+	}
 	return nil
 }

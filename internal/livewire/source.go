@@ -9,6 +9,7 @@ import (
 
 	"github.com/rollfarm/rollfarm/datasets"
 	"github.com/rollfarm/rollfarm/internal/blob"
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/internal/plan"
 	"github.com/rollfarm/rollfarm/tasks"
 )
@@ -58,7 +59,7 @@ func inlineTask(ctx context.Context, text, defaults json.RawMessage, image *task
 	var fields map[string]json.RawMessage
 	if json.Unmarshal(text, &fields) == nil && given(keyOf(fields["environment"], "image")) {
 		if fields["environment"], image, err = takeDockerfile(fields["environment"]); image != nil {
-			text, err = json.Marshal(fields)
+			text, err = jsonio.Marshal(fields)
 		}
 	}
 	if err == nil {
@@ -92,6 +93,6 @@ func takeDockerfile(environment json.RawMessage) (rest json.RawMessage, _ *tasks
 		return nil, nil, Invalid.Errorf("image.context is no digest; upload a tar of the folder with PUT /v1/blobs/{digest}, and give that digest")
 	}
 	delete(fields, "image")
-	rest, err = json.Marshal(fields)
+	rest, err = jsonio.Marshal(fields)
 	return rest, &tasks.Image{Dockerfile: source.Dockerfile, Context: source.Context, Target: source.Target, Args: source.Args}, err
 }

@@ -53,24 +53,16 @@ func readArchive(c *call) error {
 	if err != nil {
 		return err
 	}
-	spool, err := c.spool()
-	if err != nil {
-		return err
-	}
-	defer func() { _ = spool.Close() }()
+	spool := c.spool()
 	err = c.shared(c.ctx, func() error {
 		return c.live.Get(c.ctx, []string{from.path}, max(1, min(limit, livewire.MaxFile)), spool)
 	})
 	if err != nil {
 		return err
 	}
-	size, err := spool.Seek(0, io.SeekCurrent)
-	if err != nil {
-		return err
-	}
 	out := &download{w: c.w}
 	c.w.Header().Set("Content-Type", "application/x-tar")
-	return out.end(from.repack(tar.NewReader(io.NewSectionReader(spool, 0, size)), size, tar.NewWriter(out)))
+	return out.end(from.repack(tar.NewReader(spool.Open()), spool.Size(), tar.NewWriter(out)))
 }
 
 // repack makes names relative to the folder, and drops whatever a guest put outside it.

@@ -10,8 +10,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rollfarm/rollfarm/internal/budget"
 	"github.com/rollfarm/rollfarm/internal/livewire"
 	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/internal/scratch"
 )
 
 // everyCall is the weight of a call that needs the sandbox to itself. The others weigh one.
@@ -26,6 +28,10 @@ type request struct {
 	w    http.ResponseWriter
 	body *body
 	user string
+	host *Host
+	// letGo gives back the memory that was held for the body, which the request's end does anyway.
+	letGo  func()
+	spools []*scratch.Spool
 }
 
 // body is a request's. A command's input may still be reading it while it is drained.
@@ -43,7 +49,8 @@ func (b *body) Read(data []byte) (int, error) {
 // route adds a handler, which returns an error only if it has written nothing.
 func (h *Host) route(pattern string, serve func(*request) error) {
 	h.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		call := &request{r, w, &body{from: r.Body}, r.Header.Get(livewire.UserHeader)}
+		call := &request{Request: r, w: w, body: &body{from: r.Body}, user: r.Header.Get(livewire.UserHeader), host: h, letGo: func() {}}
+		defer call.close()
 		err := serve(call)
 		if err == nil {
 			return
@@ -69,9 +76,44 @@ func (r *request) mayHave(owner string) bool {
 	return r.sees(owner)
 }
 
-func (r *request) decode(into any) error { return livewire.Decode(r.body, into) }
+func (r *request) close() {
+	r.letGo()
+	for _, s := range r.spools {
+		s.Close()
+	}
+}
 
-func (r *request) reply(status int, value any) error { return livewire.Write(r.w, status, value) }
+// spool returns an empty one, which lasts as long as the request.
+func (r *request) spool() *scratch.Spool {
+	s := &scratch.Spool{Dir: r.host.Runner.TempDir}
+	r.spools = append(r.spools, s)
+	return s
+}
+
+func (r *request) decode(into any) error { return r.decodeIf((*budget.Body).Check, into) }
+
+// decodeIf takes the whole body, checks it, and waits for the memory to decode it.
+func (r *request) decodeIf(check func(*budget.Body) error, into any) error {
+	body, err := budget.Receive(r.host.Runner.TempDir, r.body)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	if err := check(body); err != nil {
+		return livewire.TooLarge.Errorf("the body is refused: %v", err)
+	}
+	release, err := r.host.memory.Hold(r.Context(), r.user, body.Cost())
+	if err != nil {
+		return err
+	}
+	r.letGo = release
+	return livewire.Decode(body.Open(), into)
+}
+
+func (r *request) reply(status int, value any) error {
+	r.letGo() // the client may be slow to read
+	return livewire.Write(r.w, status, value)
+}
 
 func (r *request) done() error {
 	r.w.WriteHeader(http.StatusNoContent)

@@ -1,7 +1,6 @@
 package live
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -13,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rollfarm/rollfarm/internal/budget"
 	"github.com/rollfarm/rollfarm/internal/livewire"
 	"github.com/rollfarm/rollfarm/internal/process"
 	"github.com/rollfarm/rollfarm/scoring/excerpt"
@@ -22,15 +22,25 @@ const (
 	defaultTimeout = 10 * time.Minute
 	// longestArgument is below what Linux takes as one.
 	longestArgument = 120 << 10
+	// maxArguments, with the variables' names and values, is above what Linux takes.
+	maxArguments = 300_000
 	// heartbeat keeps proxies from closing a quiet stream.
 	heartbeat = 15 * time.Second
 )
 
-// command reads and checks the request's.
+func checkCommandSize(body *budget.Body) error {
+	if body.Values > maxArguments {
+		return fmt.Errorf("it has more than %d arguments and variables; write them to a file", maxArguments)
+	}
+	return body.CheckText()
+}
+
+// command reads and checks the request's. It moves the input to disk, since the command may run for long.
 func (c *call) command() (asked livewire.ExecRequest, command process.Command, err error) {
-	if err := c.decode(&asked); err != nil {
+	if err := c.decodeIf(checkCommandSize, &asked); err != nil {
 		return asked, command, err
 	}
+	defer c.letGo()
 	size, hasNUL := 0, false
 	texts := slices.Concat(asked.Argv, []string{asked.Command, asked.Cwd, asked.User})
 	for name, value := range asked.Env {
@@ -57,14 +67,17 @@ func (c *call) command() (asked livewire.ExecRequest, command process.Command, e
 	default:
 		err = cmp.Or(asked.Timeout.Check("timeout"), checkEncoding(asked.Encoding))
 	}
+	if err != nil {
+		return livewire.ExecRequest{}, command, err
+	}
 	command = process.Command{Argv: asked.Argv, Env: asked.Env, Dir: asked.Cwd, User: asked.User, KeepBackground: true}
 	if asked.Command != "" {
 		command.Argv = shellArgv(asked.Command)
 	}
-	if asked.Stdin != "" {
-		command.Stdin = strings.NewReader(asked.Stdin)
-	} else if len(asked.StdinBase64) > 0 {
-		command.Stdin = bytes.NewReader(asked.StdinBase64)
+	if len(asked.Stdin)+len(asked.StdinBase64) > 0 {
+		stdin := c.spool()
+		_, err = stdin.Write(append(asked.StdinBase64, asked.Stdin...))
+		command.Stdin, asked.Stdin, asked.StdinBase64 = stdin.Open(), "", nil
 	}
 	return asked, command, err
 }
@@ -108,16 +121,19 @@ func exec(c *call) error {
 	if err != nil {
 		return err
 	}
-	limit := int(cmp.Or(asked.MaxOutput, min(c.live.Task().Environment.Limits.Output, livewire.MaxStream)))
-	stdout, stderr := excerpt.New(limit), excerpt.New(limit)
+	limit := cmp.Or(asked.MaxOutput, min(c.live.Task().Environment.Limits.Output, livewire.MaxStream))
+	stdout, stderr := excerpt.NewIn(c.spool(), limit), excerpt.NewIn(c.spool(), limit)
 	command.Stdout, command.Stderr = stdout, stderr
 	outcome, err := c.timed(asked, command)
-	if err != nil {
+	if err = cmp.Or(err, stdout.Err(), stderr.Err()); err != nil {
 		return err
 	}
-	outcome.Stdout, outcome.Stderr = encodeEnds(stdout, asked.Encoding), encodeEnds(stderr, asked.Encoding)
 	outcome.Truncated = stdout.Omitted()+stderr.Omitted() > 0
-	return c.reply(http.StatusOK, outcome)
+	return c.reply(http.StatusOK, struct {
+		livewire.ExecOutcome
+		Stdout any `json:"stdout"`
+		Stderr any `json:"stderr"`
+	}{outcome, encodeEnds(stdout, asked.Encoding), encodeEnds(stderr, asked.Encoding)})
 }
 
 func streamExec(c *call) error {

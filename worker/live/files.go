@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"path"
 	"regexp"
 	"slices"
@@ -73,7 +72,7 @@ func shell(user, script string, args ...string) process.Command {
 
 // failure explains the end of a script that did not do its work.
 func failure(exit process.Exit, name string, stderr *excerpt.Writer) error {
-	said := strings.TrimSpace(encodeEnds(stderr, ""))
+	said := strings.TrimSpace(encode([]byte(stderr.String()), ""))
 	switch exit.Code {
 	case codeNotFound:
 		return livewire.FileNotFound.Errorf("%s does not exist", name)
@@ -145,24 +144,14 @@ func (d *download) end(err error) error {
 	return err
 }
 
-// spool returns an empty file that has no name.
-func (c *call) spool() (*os.File, error) {
-	file, err := os.CreateTemp(c.box.host.Runner.TempDir, "download")
-	if err == nil {
-		_ = os.Remove(file.Name())
-	}
-	return file, err
-}
-
 // keeper notes its writer's first failure, which a command must not see.
 type keeper struct {
-	to   io.Writer
-	size int64
-	err  error
+	to  io.Writer
+	err error
 }
 
 func (k *keeper) Write(data []byte) (int, error) {
-	if k.size += int64(len(data)); k.err == nil {
+	if k.err == nil {
 		_, k.err = k.to.Write(data)
 	}
 	return len(data), nil
@@ -181,13 +170,9 @@ func readFile(c *call) error {
 		limit = min(length, limit)
 		part = fmt.Sprint(limit)
 	}
-	spool, err := c.spool()
-	if err != nil {
-		return err
-	}
-	defer func() { _ = spool.Close() }()
+	spool := c.spool()
 	kept := &keeper{to: spool}
-	err = c.onPath(c.ctx, func(command *process.Command) {
+	err := c.onPath(c.ctx, func(command *process.Command) {
 		command.Stdout, command.Output = kept, max(limit, 4096)
 	}, readScript, fmt.Sprint(limit), fmt.Sprint(offset+1), part)
 	if err = cmp.Or(err, kept.err); err != nil {
@@ -195,7 +180,7 @@ func readFile(c *call) error {
 	}
 	out := &download{w: c.w}
 	c.w.Header().Set("Content-Type", "application/octet-stream")
-	_, err = io.Copy(out, io.NewSectionReader(spool, 0, kept.size))
+	_, err = io.Copy(out, spool.Open())
 	return out.end(err)
 }
 

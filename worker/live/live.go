@@ -12,6 +12,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/rollfarm/rollfarm/internal/budget"
 	"github.com/rollfarm/rollfarm/internal/livewire"
 	"github.com/rollfarm/rollfarm/scoring"
 	"github.com/rollfarm/rollfarm/worker"
@@ -36,6 +37,8 @@ type Host struct {
 	Config
 	mux     *http.ServeMux
 	metrics hostMetrics
+	// memory is for the bodies of requests.
+	memory *budget.Budget
 	// ctx ends when the Host is closed.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -60,7 +63,7 @@ func New(config Config) *Host {
 	}
 	h := &Host{Config: config, mux: http.NewServeMux(), sandboxes: map[string]*box{}, snapshots: map[string]*snapshot{}}
 	h.ctx, h.cancel = context.WithCancelCause(context.Background())
-	h.metrics = newHostMetrics(h)
+	h.metrics, h.memory = newHostMetrics(h), budget.New(budget.DefaultSize)
 
 	h.route("POST "+livewire.CensusPath, h.census)
 	h.route("POST /v1/sandboxes", h.create)

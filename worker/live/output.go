@@ -2,10 +2,11 @@ package live
 
 import (
 	"encoding/base64"
+	"io"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/internal/livewire"
 	"github.com/rollfarm/rollfarm/scoring/excerpt"
 )
@@ -26,20 +27,26 @@ func encode(data []byte, encoding string) string {
 
 // whole returns how much of data can be encoded before more comes: all but a character that has only begun.
 func whole(data []byte, encoding string) int {
-	for i := len(data) - 1; encoding != livewire.Base64 && i >= max(0, len(data)-utf8.UTFMax+1); i-- {
-		if utf8.RuneStart(data[i]) && !utf8.FullRune(data[i:]) {
-			return i
-		}
+	if encoding == livewire.Base64 {
+		return len(data)
 	}
-	return len(data)
+	return jsonio.WholeRunes(data)
+}
+
+// encodeFrom is encode for output that is read only while the answer is written.
+func encodeFrom(output io.Reader, encoding string) any {
+	if encoding == livewire.Base64 {
+		return jsonio.Binary{From: output}
+	}
+	return jsonio.Text{From: output}
 }
 
 // encodeEnds marks the gap only in text.
-func encodeEnds(kept *excerpt.Writer, encoding string) string {
+func encodeEnds(kept *excerpt.Writer, encoding string) any {
 	if encoding == livewire.Base64 {
-		return encode(kept.Bytes(), encoding)
+		return encodeFrom(kept.Open(), encoding)
 	}
-	return encode([]byte(kept.String()), encoding)
+	return encodeFrom(kept.OpenText(), encoding)
 }
 
 // pieces sends what is written to it as it comes, and never parts a character.

@@ -1,11 +1,12 @@
 package live
 
 import (
-	"bytes"
+	"bufio"
 	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"slices"
@@ -13,9 +14,11 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/rollfarm/rollfarm/internal/livewire"
 	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/internal/scratch"
 	"github.com/rollfarm/rollfarm/scoring/excerpt"
 )
 
@@ -149,7 +152,7 @@ func startProcess(c *call) error {
 			return err
 		}
 		var group, keeper uint32
-		if _, err := fmt.Sscan(encodeEnds(stdout, ""), &group, &keeper); err != nil || group < 2 {
+		if _, err := fmt.Sscan(stdout.String(), &group, &keeper); err != nil || group < 2 {
 			return failure(exit, "the process's folder", stderr)
 		}
 		j.group, j.keeper = fmt.Sprint(group), fmt.Sprint(keeper)
@@ -188,11 +191,8 @@ func pollProcess(c *call) error {
 	until := time.Now().Add(livewire.Seconds(wait).Or(0))
 	for nap := 10 * time.Millisecond; ; nap = min(2*nap, longestNap) {
 		answer := livewire.Process{ID: j.id, Status: livewire.Running, StdoutOffset: stdoutAt, StderrOffset: stderrAt}
-		full, err := c.look(j, query.Get("encoding"), &answer)
-		if err != nil {
+		if answered, err := c.look(j, query.Get("encoding"), answer, time.Until(until) <= 0); answered || err != nil {
 			return err
-		} else if full || answer.Status != livewire.Running || time.Until(until) <= 0 {
-			return c.reply(http.StatusOK, answer)
 		}
 		select {
 		case <-time.After(min(nap, time.Until(until))):
@@ -201,32 +201,46 @@ func pollProcess(c *call) error {
 	}
 }
 
-// look fills in the answer from its offsets on. full says that there may be more output already.
-func (c *call) look(j job, encoding string, answer *livewire.Process) (full bool, err error) {
-	var stdout, stderr bytes.Buffer
+// look answers with the output from the answer's offsets on: if the process has ended, if there may be more already, or if it is due.
+func (c *call) look(j job, encoding string, answer livewire.Process, due bool) (answered bool, err error) {
+	stdout, stderr := &scratch.Spool{Dir: c.host.Runner.TempDir}, &scratch.Spool{Dir: c.host.Runner.TempDir}
+	defer stdout.Close()
+	defer stderr.Close()
+	keptOut, keptErr := &keeper{to: stdout}, &keeper{to: stderr}
 	command := shell(j.user, pollScript, jobFolder+j.id, j.keeper, fmt.Sprint(answer.StdoutOffset+1), fmt.Sprint(answer.StderrOffset+1), fmt.Sprint(pollSize))
-	command.Stdout, command.Stderr, command.Output = &stdout, &stderr, pollSize+100
-	if exit, err := c.run(c.ctx, command); err != nil {
+	command.Stdout, command.Stderr, command.Output = keptOut, keptErr, pollSize+100
+	exit, err := c.run(c.ctx, command)
+	if err = cmp.Or(err, keptOut.err, keptErr.err); err != nil {
 		return false, err
 	} else if exit.Code != 0 {
 		return false, failure(exit, "the process's output", excerpt.New(0))
 	}
-	end, _ := stdout.ReadString('\n')
-	full = max(stdout.Len(), stderr.Len()) >= pollSize
+	end, _ := bufio.NewReader(stdout.Open()).ReadString('\n')
+	output := io.NewSectionReader(stdout, int64(len(end)), stdout.Size()-int64(len(end)))
+	full := max(output.Size(), stderr.Size()) >= pollSize
 	var status string
 	var code int
 	if _, err := fmt.Sscan(end, &status, &code); err == nil && !full {
 		if answer.Status, answer.ExitCode = string(process.Exited), &code; status == livewire.Killed || status == string(process.Timeout) {
 			answer.Status = status
 		}
+	} else if !full && !due {
+		return false, nil
 	}
-	take := func(data []byte, offset *int64) string {
+	take := func(data *io.SectionReader, offset *int64) any {
+		size := data.Size()
 		if answer.Status == livewire.Running {
-			data = data[:whole(data, encoding)]
+			last := make([]byte, min(size, utf8.UTFMax))
+			n, _ := data.ReadAt(last, size-int64(len(last)))
+			size -= int64(n - whole(last[:n], encoding))
 		}
-		*offset += int64(len(data))
-		return encode(data, encoding)
+		*offset += size
+		return encodeFrom(io.LimitReader(data, size), encoding)
 	}
-	answer.Stdout, answer.Stderr = take(stdout.Bytes(), &answer.StdoutOffset), take(stderr.Bytes(), &answer.StderrOffset)
-	return full, nil
+	printed, complained := take(output, &answer.StdoutOffset), take(stderr.Open(), &answer.StderrOffset)
+	return true, c.reply(http.StatusOK, struct {
+		livewire.Process
+		Stdout any `json:"stdout"`
+		Stderr any `json:"stderr"`
+	}{answer, printed, complained})
 }
