@@ -52,7 +52,7 @@ func (*localStore) Formats() []string { return formatNames() }
 
 // Text returns what a file holds, for the keys that take text or {from: PATH}.
 func (s *localStore) Text(name string) (string, error) {
-	_, text, err := readText(s.path(name))
+	_, text, err := namedTextBound.read(s.path(name))
 	if err != nil {
 		return "", explain(err)
 	}

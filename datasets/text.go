@@ -86,21 +86,32 @@ func toUTF8(r *bufio.Reader) io.Reader {
 	return from.NewDecoder().Reader(r)
 }
 
-// maxTextFile bounds the files that are read whole.
-const maxTextFile = 32 << 20
+// textBound is the largest that a file which is read whole may be, and what to do with a larger one.
+type textBound struct {
+	size   int64
+	advice string
+}
+
+var (
+	configBound = textBound{32 << 20, "move bulk data to files of its own (a job file names them with {from: PATH})"}
+	// The text becomes a part of its task, and a farm takes no task of over 256 MiB.
+	namedTextBound = textBound{128 << 20, "make it smaller, or give it to a `script` grader under `files`"}
+)
 
 // readText returns a file as it is stored, and as UTF-8.
-func readText(path string) (raw, text []byte, err error) {
+func readText(path string) (raw, text []byte, err error) { return configBound.read(path) }
+
+func (b textBound) read(path string) (raw, text []byte, err error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer func() { _ = f.Close() }()
-	if raw, err = io.ReadAll(io.LimitReader(f, maxTextFile+1)); err != nil {
+	if raw, err = io.ReadAll(io.LimitReader(f, b.size+1)); err != nil {
 		return nil, nil, err
 	}
-	if len(raw) > maxTextFile {
-		return nil, nil, fmt.Errorf("%s is larger than %d MiB; move bulk data to files of its own, and name them with {from: PATH}", path, maxTextFile>>20)
+	if int64(len(raw)) > b.size {
+		return nil, nil, fmt.Errorf("%s is larger than %d MiB; %s", path, b.size>>20, b.advice)
 	}
 	text, err = io.ReadAll(toUTF8(bufio.NewReader(bytes.NewReader(raw))))
 	return raw, text, err
