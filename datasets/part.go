@@ -3,6 +3,7 @@
 package datasets
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -10,8 +11,10 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/format"
 
 	"github.com/rollfarm/rollfarm/tasks"
 )
@@ -147,15 +150,37 @@ func readPart[Row any](path string, batch int, convert func(*Row) tasks.Result) 
 	}
 }
 
+// ErrOtherSchema marks a file of results that this version cannot read.
+var ErrOtherSchema = errors.New("use the rollfarm that wrote it")
+
 func checkSchemaVersion(file *parquet.File) error {
 	if version, _ := file.Lookup(schemaVersionKey); version != schemaVersion {
-		return fmt.Errorf("its schema version is %q and this rollfarm reads %q; use the rollfarm that wrote it", version, schemaVersion)
+		return fmt.Errorf("its schema version is %q and this rollfarm reads %q; %w", version, schemaVersion,
+			ErrOtherSchema)
+	}
+	return nil
+}
+
+// checkColumns finds damage in the footer, which unlike the pages has no checksum. A column whose name has changed
+// would read as empty, and the library's LZ4 decoder allocates without end for a page of another codec.
+func checkColumns(file *parquet.File) error {
+	paths, rows := file.Schema().Columns(), int64(0)
+	for _, group := range file.Metadata().RowGroups {
+		rows += group.NumRows
+		for i, column := range group.Columns {
+			if !slices.Equal(column.MetaData.PathInSchema, paths[i]) || column.MetaData.Codec == format.Lz4Raw {
+				return fmt.Errorf("its footer is wrong about the column %q", strings.Join(paths[i], "."))
+			}
+		}
+	}
+	if rows != file.NumRows() {
+		return errors.New("its footer is wrong about the number of rows")
 	}
 	return nil
 }
 
 func readPartRows[Row any](file *parquet.File, batch int, yield func(*Row) bool) error {
-	if err := checkSchemaVersion(file); err != nil {
+	if err := cmp.Or(checkSchemaVersion(file), guard(func() error { return checkColumns(file) })); err != nil {
 		return err
 	}
 	var reader *parquet.GenericReader[Row]

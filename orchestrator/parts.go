@@ -76,14 +76,18 @@ func parsePartName(name string) (first int64, n int, ok bool) {
 func pathOf(results store.Store, name string) string { return results.Sub(name).String() }
 
 // Identify says which job the parts in results belong to, or nil if there are none.
+// It fails with ErrDamaged only if all of them are.
 func Identify(ctx context.Context, results store.Store) (*Identity, error) {
 	parts, err := listParts(ctx, results, "part-")
 	for first, numbers := range parts {
-		l, err := readPart(ctx, results, partName(first, numbers[0]), nil)
-		if err != nil {
-			return nil, err
+		for _, n := range numbers {
+			var l label
+			if l, err = readPart(ctx, results, partName(first, n), nil); err == nil {
+				return &l.Identity, nil
+			} else if !errors.Is(err, ErrDamaged) {
+				return nil, err
+			}
 		}
-		return &l.Identity, nil
 	}
 	if err != nil {
 		return nil, err
@@ -118,7 +122,8 @@ func readPart(ctx context.Context, results store.Store, name string, visit func(
 		})
 	}
 	if err != nil {
-		return l, fmt.Errorf("%s is not a readable part (%w); if that lasts, move it away, and its rollouts will be run again", path, err)
+		return l, fmt.Errorf("%s is not a readable part (%w); if that lasts, move it away, and its rollouts run again",
+			path, asDamage(err))
 	}
 	return l, nil
 }

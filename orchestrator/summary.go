@@ -102,8 +102,21 @@ type Summary struct {
 	Generation int64 `json:"generation"`
 	Tally
 	// MeanReward is over the scored rows, and nil if there are none.
-	MeanReward *float64  `json:"mean_reward"`
-	FinishedAt time.Time `json:"finished_at"`
+	MeanReward *float64 `json:"mean_reward"`
+	// MeanRewardUnscoredAsZero is over all rows, as leaderboards count.
+	MeanRewardUnscoredAsZero *float64  `json:"mean_reward_unscored_as_zero,omitempty"`
+	FinishedAt               time.Time `json:"finished_at"`
+}
+
+// WithMeans returns the summary with the means that follow from its counts, which a stored one may lack.
+func (s Summary) WithMeans() Summary {
+	if s.Scored > 0 {
+		s.MeanReward = new(s.RewardSum / float64(s.Scored))
+	}
+	if s.Rollouts > 0 {
+		s.MeanRewardUnscoredAsZero = new(s.RewardSum / float64(s.Rollouts))
+	}
+	return s
 }
 
 func (p *Published) writeSummary(ctx context.Context) (Summary, error) {
@@ -112,9 +125,7 @@ func (p *Published) writeSummary(ctx context.Context) (Summary, error) {
 		Tally: Tally{Verdicts: map[string]int64{}, Runtimes: map[string]int64{}, Errors: []string{}}, FinishedAt: time.Now().UTC(),
 	}
 	s.merge(p.Tally)
-	if s.Scored > 0 {
-		s.MeanReward = new(s.RewardSum / float64(s.Scored))
-	}
+	s = s.WithMeans()
 	data, err := json.MarshalIndent(s, "", "  ")
 	if err == nil {
 		err = p.results.Replace(ctx, SummaryFile, store.Bytes(append(data, '\n')))

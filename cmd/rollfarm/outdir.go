@@ -51,9 +51,12 @@ type outDir struct {
 	// claimed is false while nothing in the folder belongs to a job.
 	claimed  bool
 	prepared bool
+	// warnings tell of the damage that was found.
+	warnings []string
 }
 
-// openOutDir locks the folder and checks that the job may use it. It changes nothing inside.
+// openOutDir locks the folder and checks that the job may use it.
+// It changes nothing inside, except to set aside damaged files of that same job.
 func openOutDir(ctx context.Context, name string, compiled datasets.Compiled) (*outDir, error) {
 	path, err := filepath.Abs(name)
 	if err != nil {
@@ -76,6 +79,9 @@ func openOutDir(ctx context.Context, name string, compiled datasets.Compiled) (*
 	}
 	if err == nil {
 		err = o.identify(ctx, name, compiled)
+	}
+	if err == nil {
+		err = o.setDamageAside(ctx)
 	}
 	if err == nil {
 		o.published, err = orchestrator.Survey(ctx, o.results(), o.job)
@@ -111,7 +117,7 @@ func (o *outDir) identify(ctx context.Context, name string, compiled datasets.Co
 		return fmt.Errorf("%s was written by a newer rollfarm; use that one, or choose another --out", name)
 	}
 	owner, err := orchestrator.Identify(ctx, o.results())
-	if err != nil {
+	if err != nil && (claim.ID == "" || !errors.Is(err, orchestrator.ErrDamaged)) {
 		return err
 	}
 	if owner == nil && claim.ID != "" {

@@ -61,7 +61,9 @@ func openRescore(ctx context.Context, dir home.Dir, compiled datasets.Compiled, 
 	case job.Ungradable > 0:
 		notice(fmt.Sprintf("warning: %d of %d rows cannot be graded again, and will be errors. For one, %s", job.Ungradable, job.Rollouts, oneLine(job.Reason)))
 	}
-	if !old.Finished {
+	if old.Missing > 0 {
+		notice(missingRows(old, "the job in "+old.Dir))
+	} else if !old.Finished {
 		notice(fmt.Sprintf("note: the job in %s has not finished; grading the %d rows that it has", old.Dir, job.Rollouts))
 	}
 	manifest := *compiled.Manifest

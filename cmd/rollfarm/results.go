@@ -66,10 +66,12 @@ func newResultsCommand() *cobra.Command {
 			if asJSON {
 				return printJSON(cmd.OutOrStdout(), struct {
 					stats.Report
-					Finished bool `json:"finished"`
-				}{report, results.Finished})
+					Finished bool  `json:"finished"`
+					Missing  int64 `json:"missing"`
+				}{report, results.Finished, results.Missing})
 			}
-			if err := printReport(cmd.OutOrStdout(), report); err != nil || report.Passed == report.Rollouts {
+			if err := printReport(cmd.OutOrStdout(), report, results.Missing); err != nil ||
+				report.Passed == report.Rollouts {
 				return err
 			}
 			cmd.PrintErrf("To read the rollouts that did not pass, add --format jsonl, or open the page that `rollfarm report %s` writes.\n", oneLine(args[0]))
@@ -133,9 +135,17 @@ func openResults(cmd *cobra.Command, dir string) (datasets.Results, error) {
 }
 
 func noteUnfinished(cmd *cobra.Command, results datasets.Results, job string) {
-	if !results.Finished {
+	if results.Missing > 0 {
+		cmd.PrintErrln(missingRows(results, job))
+	} else if !results.Finished {
 		cmd.PrintErrf("note: %s has not finished. Quick rollouts come first, so its rows so far are no fair sample.\n", oneLine(job))
 	}
+}
+
+func missingRows(results datasets.Results, job string) string {
+	return fmt.Sprintf("warning: %s finished, but %d of its %d rows are missing: a part has gone. "+
+		"Put it back, or for a folder that `rollfarm run` wrote, run the same command again.",
+		oneLine(job), results.Missing, results.Rollouts)
 }
 
 // watched ends rows when ctx does, and marks a part that cannot be read as bad input.

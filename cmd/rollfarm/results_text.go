@@ -60,10 +60,13 @@ func counted[N int | int64](n N, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-func printReport(w io.Writer, r stats.Report) error {
+func printReport(w io.Writer, r stats.Report, missing int64) error {
 	var f fields
 	f.add("Tasks", "%d", r.Tasks)
 	f.add("Rollouts", "%s", strings.TrimSuffix(fmt.Sprintf("%d: %s", r.Rollouts, listCounts(r.Statuses)), ": "))
+	if missing > 0 {
+		f.add("Missing", "%s of a part that has gone, in no figure here", counted(missing, "rollout"))
+	}
 	f.add("Verdicts", "%s", listCounts(r.Verdicts))
 	if r.AgentStatuses["exited"] < r.Scored {
 		f.add("Agent endings", "%s", listCounts(r.AgentStatuses))
@@ -80,6 +83,9 @@ func printReport(w io.Writer, r stats.Report) error {
 		if math.Abs(r.MeanReward.Value-r.TaskMeanReward.Value) > 1e-9 {
 			f.add("Mean by task", "%s", showEstimate(*r.TaskMeanReward, "%.4f"))
 		}
+	}
+	if r.Unscored > 0 {
+		f.add("Mean of all", "%s, with unscored rows as 0", showEstimate(*r.MeanRewardUnscoredAsZero, "%.4f"))
 	}
 	for _, p := range r.PassAt {
 		f.add(fmt.Sprintf("pass@%d", p.K), "%s", showEstimate(p.Estimate, "%.4f"))
@@ -99,7 +105,8 @@ func printReport(w io.Writer, r stats.Report) error {
 		f.list("", len(rewards), func(i int) string { return fmt.Sprintf("all %.4g: %s", rewards[i], someOf(byReward[rewards[i]])) })
 	}
 	if r.Unscored > 0 {
-		f.add("Errors", "%s without a reward, left out of every figure above", counted(r.Unscored, "rollout"))
+		f.add("Errors", "%s without a reward, left out of all figures but the mean of all", counted(r.Unscored,
+			"rollout"))
 		f.list("", len(r.Errors), func(i int) string {
 			return fmt.Sprintf("%d, as in %s: %.300s", r.Errors[i].Count, r.Errors[i].TaskID, r.Errors[i].Error)
 		})

@@ -150,6 +150,9 @@ func (r *runCommand) run(ctx context.Context, jobPath string, stdout, stderr io.
 	out.jobPath = jobPath
 	defer out.close()
 	defer r.closing.Wait()
+	for _, warning := range out.warnings {
+		display.notice("warning: " + warning)
+	}
 
 	var took time.Duration
 	if r.retry && out.sealed(ctx) && out.published.Scored < out.job.Rollouts {

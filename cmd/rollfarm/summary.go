@@ -17,7 +17,7 @@ import (
 
 // printSummary leaves out the time if took is zero.
 func printSummary(w io.Writer, s orchestrator.Summary, dir string, took time.Duration, asJSON bool) error {
-	if asJSON {
+	if s = s.WithMeans(); asJSON {
 		encoder := json.NewEncoder(w)
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(s)
@@ -36,6 +36,10 @@ func printSummary(w io.Writer, s orchestrator.Summary, dir string, took time.Dur
 		field("Mean reward", fmt.Sprintf("%.4f (%d of %d passed)", *s.MeanReward, s.Passed, s.Scored))
 	} else {
 		field("Mean reward", "none: no rollout was scored")
+	}
+	if s.Scored < s.Rollouts {
+		field("Mean of all", fmt.Sprintf("%.4f (%d of %d passed), with unscored rows as 0",
+			*s.MeanRewardUnscoredAsZero, s.Passed, s.Rollouts))
 	}
 	for _, message := range s.Errors {
 		field("Error", message)

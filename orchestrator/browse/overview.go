@@ -29,6 +29,7 @@ type Overview struct {
 	Flagged    int64            `json:"flagged"`
 	Tasks      int              `json:"tasks"`
 	MeanReward *stats.Estimate  `json:"mean_reward,omitempty"`
+	MeanOfAll  *stats.Estimate  `json:"mean_reward_unscored_as_zero,omitempty"`
 	PassAt     []stats.PassAt   `json:"pass_at_k" nullable:"false"`
 	Verdicts   map[string]int64 `json:"verdicts" doc:"A row that was not scored counts under its status."`
 	Flags      map[string]int64 `json:"flags"`
@@ -63,7 +64,7 @@ func (x *Index) survey() *Overview {
 	r := x.tally.Report()
 	o := &Overview{
 		Rows: r.Rollouts, Scored: r.Scored, Passed: r.Passed, Tasks: r.Tasks, MeanReward: r.MeanReward, PassAt: r.PassAt,
-		Verdicts: map[string]int64{}, Flags: map[string]int64{},
+		MeanOfAll: r.MeanRewardUnscoredAsZero, Verdicts: map[string]int64{}, Flags: map[string]int64{},
 		Rewards: Histogram{To: 1, Counts: make([]int64, rewardBins)}, Ended: Histogram{Counts: []int64{}},
 	}
 	byKind := make([]int64, len(x.kinds.values))

@@ -1,5 +1,5 @@
 // Package stats summarises and compares results. A row without a reward is
-// counted apart, and never as 0.
+// counted apart, and as 0 only in the one figure that says so.
 package stats
 
 import (
@@ -36,11 +36,19 @@ type Tally struct {
 // group is a task's rows.
 type group struct {
 	average
-	passed      int64
-	least, most float64
+	rows, passed int64
+	least, most  float64
 }
 
 func (g *group) mean() float64 { return min(g.most, max(g.least, g.value())) }
+
+// meanOfAll counts the unscored rows as 0.
+func (g *group) meanOfAll() float64 {
+	if g.count == 0 {
+		return 0
+	}
+	return g.mean() * (float64(g.count) / float64(g.rows))
+}
 
 // average sums with compensation, so that the order of rows hardly shows.
 type average struct {
@@ -82,6 +90,7 @@ func (t *Tally) Add(row tasks.Result) {
 		t.groups[row.TaskID] = g
 	}
 	t.rows++
+	g.rows++
 	t.statuses[row.Status]++
 	if row.Status != tasks.StatusScored || row.Reward == nil || !isFinite(*row.Reward) {
 		t.addError(row)
@@ -131,7 +140,7 @@ type Report struct {
 	Rollouts int64 `json:"rollouts"`
 	Scored   int64 `json:"scored"`
 	Passed   int64 `json:"passed"`
-	// Unscored counts the rows without a reward, which no estimate includes.
+	// Unscored counts the rows without a reward, which only MeanRewardUnscoredAsZero includes.
 	Unscored int64 `json:"unscored"`
 	Tasks    int   `json:"tasks"`
 	// UnscoredTasks have no scored row.
@@ -140,6 +149,8 @@ type Report struct {
 	// MeanReward weighs every scored row alike, and TaskMeanReward every task.
 	MeanReward     *Estimate `json:"mean_reward"`
 	TaskMeanReward *Estimate `json:"task_mean_reward"`
+	// MeanRewardUnscoredAsZero is over all rows, as leaderboards count. It is nil only if there are none.
+	MeanRewardUnscoredAsZero *Estimate `json:"mean_reward_unscored_as_zero"`
 	// MaxK is the fewest scored rows of any task that has some.
 	MaxK   int64    `json:"max_k"`
 	PassAt []PassAt `json:"pass_at_k"`
@@ -190,9 +201,10 @@ func (t *Tally) Report(ks ...int64) Report {
 		Workers: copied(t.workers), UnscoredTasks: []string{}, PassAt: []PassAt{}, Errors: []ErrorCount{}, EqualGroups: []EqualGroup{},
 	}
 	var scored []*group
-	var means, counts []float64
+	var means, counts, meansOfAll, rows []float64
 	for _, id := range slices.Sorted(maps.Keys(t.groups)) {
 		g := t.groups[id]
+		meansOfAll, rows = append(meansOfAll, g.meanOfAll()), append(rows, float64(g.rows))
 		if g.count == 0 {
 			r.UnscoredTasks = append(r.UnscoredTasks, id)
 			continue
@@ -211,6 +223,7 @@ func (t *Tally) Report(ks ...int64) Report {
 		within = unbounded
 	}
 	r.MeanReward, r.TaskMeanReward = estimate(means, counts, within), estimate(means, nil, within)
+	r.MeanRewardUnscoredAsZero = estimate(meansOfAll, rows, within)
 	if len(ks) == 0 {
 		ks = append(slices.Clone(usualK), r.MaxK)
 	}

@@ -24,7 +24,8 @@ function jobFigures(job, overview) {
     figure('Mean reward', decimal(overview.mean_reward?.value), interval(overview.mean_reward)),
     figure('Passed', percent(overview.passed, overview.scored), `${count(overview.passed)} of ${count(overview.scored)} scored`),
     figure(`pass@${best?.k ?? 1}`, decimal(best?.value), interval(best)),
-    figure('Unscored', count(overview.rows - overview.scored), 'in no estimate'),
+    figure('Unscored', count(overview.rows - overview.scored),
+      overview.rows > overview.scored ? `as 0, the mean is ${decimal(overview.mean_reward_unscored_as_zero?.value)}` : 'in no estimate'),
     figure('Flagged', count(overview.flagged), 'from their traces'));
 }
 
