@@ -24,7 +24,7 @@ RACE = ./internal/... ./orchestrator/schedule ./orchestrator/direct ./worker/egr
 # The whole jobs that the lab runs; it has no network and is slow.
 LAB_JOBS = TestDemo|TestHumanEval|TestCommandAgent|TestKillAndResume
 
-.PHONY: build build-race install dist demo test test-python test-peers test-models check-deploy test-firecracker test-cgroup2 lint bench bench-density host dev clean
+.PHONY: build build-race install dist demo test test-python test-peers test-models check-deploy test-firecracker test-cgroup2 test-power lint bench bench-density host dev clean
 
 build:
 	@$(MANY_AT_ONCE) go list -deps ./cmd/... >/dev/null || echo "Trying again, with fewer downloads at once."
@@ -83,6 +83,12 @@ test-firecracker: host build
 test-cgroup2: host build
 	$(TEST) -c -o bin/ ./worker/sandbox/namespace
 	go run ./deploy/lab -runtime namespace 'bin/namespace.test -test.v -test.short -test.timeout 2h'
+
+# Each command is one boot of the lab, which ends without a sync.
+test-power: private IN_LAB = cd e2e; ROLLFARM_TEST_POWER=/mnt ../bin/e2e.test -test.v -test.timeout 1h -test.run
+test-power: host build
+	$(TEST) -c -o bin/ ./e2e
+	go run ./deploy/lab -runtime namespace '$(IN_LAB) TestPowerCut' '$(IN_LAB) TestPowerCut' '$(IN_LAB) TestJobsFinishAfterPowerCuts'
 
 lint: dev $(GOLANGCI_LINT)
 	@unformatted=$$(gofmt -l $$(git ls-files '*.go')); test -z "$$unformatted" || { echo "Not formatted: $$unformatted"; exit 1; }

@@ -12,10 +12,11 @@ import (
 
 const passed = "passed"
 
-// labInit is the lab machine's first process. It gives its verdict on the second serial port.
+// labInit is the lab machine's first process. It runs the script that its last argument names, gives its verdict
+// on the second serial port, and ends the machine without a sync.
 func labInit() {
 	verdict := passed
-	if err := errors.Join(mountRoot(), runScript()); err != nil {
+	if err := errors.Join(mountRoot(), runScript(os.Args[len(os.Args)-1])); err != nil {
 		verdict = err.Error()
 	}
 	if port, err := os.OpenFile("/dev/ttyS1", os.O_WRONLY, 0); err == nil {
@@ -71,8 +72,8 @@ func raiseLoopback() error {
 	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
 }
 
-func runScript() error {
-	script, err := syscall.ForkExec("/bin/sh", []string{"sh", "-e", "/mnt/run"}, &syscall.ProcAttr{Files: []uintptr{0, 1, 2}})
+func runScript(path string) error {
+	script, err := syscall.ForkExec("/bin/sh", []string{"sh", "-e", path}, &syscall.ProcAttr{Files: []uintptr{0, 1, 2}})
 	for err == nil || err == unix.EINTR {
 		var status unix.WaitStatus
 		var pid int

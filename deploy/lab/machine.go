@@ -24,7 +24,7 @@ import (
 
 // runInLab boots a read-only Debian root, with a disk at /mnt that holds the
 // checkout's programs and a cache with what cannot be fetched from inside.
-func runInLab(ctx context.Context, h *host.Host, runtime string, programs []string, command string) error {
+func runInLab(ctx context.Context, h *host.Host, runtime string, programs, commands []string) error {
 	linux, err := kernel.Source{}.Open(ctx, h)
 	if err != nil {
 		return err
@@ -39,17 +39,20 @@ func runInLab(ctx context.Context, h *host.Host, runtime string, programs []stri
 		return err
 	}
 	path := func(name string) string { return filepath.Join(h.RunDir, name) }
-	script := fmt.Sprintf(`export PATH=/mnt/repo/bin:/usr/sbin:/usr/bin HOME=/tmp
+	prelude := fmt.Sprintf(`export PATH=/mnt/repo/bin:/usr/sbin:/usr/bin HOME=/tmp
 ulimit -n 1048576
 export ROLLFARM_TEST_HOME=/mnt/home ROLLFARM_GUEST=/mnt/repo/bin/rollfarm-guest
 export ROLLFARM_TEST_RUNTIME=%s ROLLFARM_OUTER_CALIBRATION=%v
 cd /mnt/repo
-%s
-`, runtime, wire.TimeCalibration(), command)
+`, runtime, wire.TimeCalibration())
+	var scripts []string
+	for _, command := range commands {
+		scripts = append(scripts, prelude+command+"\n")
+	}
 	err = errors.Join(
 		writeInitramfs(path("initrd"), linux),
 		writeRootDisk(ctx, path("root"), labImage),
-		writeWorkDisk(ctx, h, path("work"), script, map[string][]string{
+		writeWorkDisk(ctx, h, path("work"), scripts, map[string][]string{
 			"repo":       {"e2e", "examples"},
 			"repo/bin":   append(programs, *bin+"/."),
 			"shared":     {"../shared/data"},
@@ -60,6 +63,19 @@ cd /mnt/repo
 	if err != nil {
 		return err
 	}
+	for i := range scripts {
+		if err := boot(ctx, h, linux, "/mnt/"+scriptName(i)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func scriptName(boot int) string { return fmt.Sprint("run-", boot) }
+
+// boot runs one script of the disks in h.RunDir.
+func boot(ctx context.Context, h *host.Host, linux *kernel.Kernel, script string) error {
+	path := func(name string) string { return filepath.Join(h.RunDir, name) }
 	core, err := lastCore()
 	if err != nil {
 		return err
@@ -70,7 +86,7 @@ cd /mnt/repo
 	qemu := exec.CommandContext(ctx, "taskset", "--cpu-list", strconv.Itoa(core), "qemu-system-x86_64",
 		"-nodefaults", "-display", "none", "-no-reboot", "-accel", "tcg", "-M", "q35", "-cpu", "max,la57=off,erms=off,fsrm=off", "-smp", "1", "-m", *memory,
 		"-kernel", linux.Path, "-initrd", path("initrd"),
-		"-append", "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off no_timer_check tsc=reliable nowatchdog",
+		"-append", "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off no_timer_check tsc=reliable nowatchdog -- "+script,
 		"-drive", "if=virtio,format=raw,readonly=on,file="+path("root"), "-drive", "if=virtio,format=raw,cache=unsafe,file="+path("work"),
 		"-chardev", "file,id=console,path=/dev/stdout", "-serial", "chardev:console", "-serial", "file:"+path("verdict"))
 	qemu.Stdout = struct{ io.Writer }{os.Stdout} // a pipe, which QEMU cannot truncate
@@ -119,7 +135,7 @@ func writeRootDisk(ctx context.Context, path string, root *image.Image) error {
 }
 
 // writeWorkDisk copies each list of paths, where they exist, into its folder.
-func writeWorkDisk(ctx context.Context, h *host.Host, path, script string, contents map[string][]string) error {
+func writeWorkDisk(ctx context.Context, h *host.Host, path string, scripts []string, contents map[string][]string) error {
 	stage := path + ".stage"
 	for folder, sources := range contents {
 		if err := os.MkdirAll(filepath.Join(stage, folder), 0o755); err != nil {
@@ -135,9 +151,16 @@ func writeWorkDisk(ctx context.Context, h *host.Host, path, script string, conte
 		}
 	}
 	mke2fs, err := host.FindTool("mke2fs")
-	if err = errors.Join(err, os.WriteFile(filepath.Join(stage, "run"), []byte(script), 0o644)); err != nil {
+	for i, script := range scripts {
+		err = errors.Join(err, os.WriteFile(filepath.Join(stage, scriptName(i)), []byte(script), 0o644))
+	}
+	if err != nil {
 		return err
 	}
-	err = h.Run(exec.CommandContext(ctx, mke2fs, "-q", "-t", "ext4", "-O", "^has_journal,^metadata_csum", "-d", stage, path, "24G"))
+	features := "^metadata_csum"
+	if len(scripts) == 1 { // only a disk that is mounted again needs its journal
+		features += ",^has_journal"
+	}
+	err = h.Run(exec.CommandContext(ctx, mke2fs, "-q", "-t", "ext4", "-O", features, "-d", stage, path, "24G"))
 	return errors.Join(err, exec.Command("chmod", "-R", "u+w", stage).Run(), os.RemoveAll(stage))
 }

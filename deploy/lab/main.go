@@ -2,6 +2,9 @@
 // works, and otherwise inside an emulated machine whose CPU offers AMD-V. That
 // machine has cgroup v2 alone. It proves behaviour, not speed.
 //
+// Given several commands, it boots the machine once for each, on the same disk. Each boot ends as in a power cut:
+// whatever was not synced is lost.
+//
 // Run it from the root of the checkout, after `make build`.
 package main
 
@@ -33,12 +36,12 @@ func main() {
 	}
 	runtime := flag.String("runtime", "firecracker", "the runtime under test; any other always runs in the lab")
 	flag.Parse()
-	if flag.NArg() != 1 {
-		fmt.Fprintln(os.Stderr, "usage: lab [-runtime NAME] [-bin DIR] [-memory SIZE] 'SHELL COMMAND'")
+	if flag.NArg() == 0 {
+		fmt.Fprintln(os.Stderr, "usage: lab [-runtime NAME] [-bin DIR] [-memory SIZE] 'SHELL COMMAND'...")
 		os.Exit(2)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, *runtime, flag.Arg(0))
+	err := run(ctx, *runtime, flag.Args())
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "lab:", err)
@@ -47,7 +50,7 @@ func main() {
 	fmt.Println("lab: passed on", *runtime)
 }
 
-func run(ctx context.Context, runtime, command string) (err error) {
+func run(ctx context.Context, runtime string, commands []string) (err error) {
 	var programs []string
 	if runtime == "firecracker" {
 		for _, name := range []string{"firecracker", "jailer"} {
@@ -68,18 +71,18 @@ func run(ctx context.Context, runtime, command string) (err error) {
 	}
 	defer func() { err = errors.Join(err, h.Close()) }()
 
-	if runtime == "firecracker" {
+	if runtime == "firecracker" && len(commands) == 1 {
 		_, err := runtimes.Choose(ctx, runtimes.All(h, kernel.Source{}), runtimes.Wish{Name: runtime})
 		if err == nil {
 			programs, err := filepath.Abs(*bin)
 			if err != nil {
 				return err
 			}
-			direct := exec.CommandContext(ctx, "sh", "-ec", command)
+			direct := exec.CommandContext(ctx, "sh", "-ec", commands[0])
 			direct.Env, direct.Stdout, direct.Stderr = append(os.Environ(), "ROLLFARM_TEST_RUNTIME="+runtime, "PATH="+programs+":"+os.Getenv("PATH")), os.Stdout, os.Stderr
 			return direct.Run()
 		}
 		h.Notice(fmt.Sprintf("lab: %v\nlab: so the tests run in an emulated machine", err))
 	}
-	return runInLab(ctx, h, runtime, programs, command)
+	return runInLab(ctx, h, runtime, programs, commands)
 }
