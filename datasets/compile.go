@@ -24,6 +24,8 @@ type Compiled struct {
 	Warnings []string
 	// Destinations are those that the job file itself allows anywhere, and no dataset.
 	Destinations []tasks.Destination
+	// Images are those that the job file itself chooses, and no dataset.
+	Images tasks.ImageSet
 }
 
 // Compile reads a job file and all that it names into blobs. An error holds a
@@ -68,7 +70,8 @@ func compileJob(ctx context.Context, job *tasks.Job, source []byte, store *local
 	if err != nil {
 		return Compiled{}, err
 	}
-	return Compiled{digest, manifest, source, slices.Concat(job.Warnings(), store.warnings, c.warnings), job.Destinations}, nil
+	warnings := slices.Concat(job.Warnings(), store.warnings, c.warnings)
+	return Compiled{digest, manifest, source, warnings, job.Destinations, job.Images}, nil
 }
 
 // compiler's steps put faults of the input in faults, and return any other error.

@@ -61,7 +61,8 @@ func workdir(v value) string {
 	return path.Clean(dir)
 }
 
-func image(v value) Image {
+func image(v value) (read Image) {
+	defer func() { v.d.images.add(read) }()
 	if !v.isMapping() {
 		return Image{Ref: imageRef(v)}
 	}

@@ -131,8 +131,10 @@ type Rollout struct {
 	Attempt int64 // counts from 1; rises only after a farm fault
 	// Generation counts the job's retries.
 	Generation int64
-	Sample     int64
-	Seed       int64
+	// Owner is the user of a farm who asked for it.
+	Owner  string `json:"-"`
+	Sample int64
+	Seed   int64
 	// GraderSeed is the same for all of a task's rollouts, and cannot be worked
 	// out from anything that the agent sees.
 	GraderSeed int64

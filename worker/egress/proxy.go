@@ -51,7 +51,7 @@ func (s *Session) route(ctx context.Context, scheme string, d tasks.Destination)
 		return route{}, refusal(fmt.Sprintf("%s is not allowed; to allow it, add %q to the job's network.allow", d, d.String()))
 	}
 	named := func(entry tasks.Destination) bool { return entry.Host == d.Host && covers(entry) }
-	return s.gateway.route(ctx, scheme, d, slices.ContainsFunc(s.allow, named) && slices.ContainsFunc(s.gateway.policy.named, named))
+	return s.gateway.route(ctx, scheme, d, slices.ContainsFunc(s.allow, named) && s.gateway.policy.names(d))
 }
 
 func (s *Session) fail(w http.ResponseWriter, r *http.Request, d tasks.Destination, err error) {

@@ -29,7 +29,7 @@ func readTree(from io.ReaderAt) (*node, error) {
 
 // apply lays an uncompressed OCI layer over the root n.
 func (n *node) apply(layer io.ReaderAt) error {
-	a := applier{root: n, written: map[slot]bool{}}
+	a := applier{root: n, written: map[slot]bool{}, devices: map[string]bool{}}
 	stream := io.NewSectionReader(layer, 0, math.MaxInt64)
 	entries := tar.NewReader(stream)
 	position := func() int64 {
@@ -120,6 +120,8 @@ type applier struct {
 	root *node
 	// written is what this layer brought, which its own whiteouts spare.
 	written map[slot]bool
+	// devices are those that were left out. So are their hard links.
+	devices map[string]bool
 }
 
 func (a *applier) entry(h *tar.Header, child *node) error {
@@ -140,9 +142,11 @@ func (a *applier) entry(h *tar.Header, child *node) error {
 		return failf("the path %.200q, or what it links to, is too long", h.Name)
 	case h.Typeflag == tar.TypeSymlink && h.Linkname == "":
 		return failf("the link %s has no target", h.Name)
+	case h.Typeflag == tar.TypeChar, h.Typeflag == tar.TypeBlock:
+		a.devices[folder+base] = true
 	case h.Typeflag == tar.TypeLink:
 		from, name := path.Split(path.Clean("/" + h.Linkname))
-		if child = a.root.find(from).child(name); child == nil || child.isDir() {
+		if child = a.root.find(from).child(name); child == nil && !a.devices[from+name] || child.isDir() {
 			return failf("%s is a hard link to %s, which is no file of the image", h.Name, h.Linkname)
 		}
 	}

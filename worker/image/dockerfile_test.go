@@ -209,3 +209,32 @@ RUN id -u > /tmp/who
 		t.Error("a step that met a passing fault did not start afresh")
 	}
 }
+
+func TestCommandsRunOnARootThatHoldsProcAndDevices(t *testing.T) {
+	b, h := newBench(t), workertest.Host(t)
+	b.store.Runtime = workertest.Runtime(t, h, workertest.RuntimeName())
+	var kernels bytes.Buffer
+	w := tar.NewWriter(&kernels)
+	for _, header := range []*tar.Header{
+		{Name: "./", Typeflag: tar.TypeDir}, {Name: "./proc/", Typeflag: tar.TypeDir}, {Name: "./proc/version"},
+		{Name: "./sys/fs/", Typeflag: tar.TypeDir}, {Name: "./dev/pts/", Typeflag: tar.TypeDir}, {Name: "./dev/urandom"},
+		{Name: "./dev/null", Typeflag: tar.TypeChar}, {Name: "./dev/twin", Typeflag: tar.TypeLink, Linkname: "./dev/null"},
+		{Name: "./dev/stdout", Typeflag: tar.TypeSymlink, Linkname: "/nowhere"}, {Name: "./disk", Typeflag: tar.TypeBlock},
+		{Name: "./dev/file"}, {Name: "./linked", Typeflag: tar.TypeLink, Linkname: "./dev/file"},
+	} {
+		header.Mode = 0o755
+		must(t, w.WriteHeader(header))
+	}
+	must(t, w.Close())
+	got := b.build(tasks.Environment{Image: tasks.Image{
+		Context: b.put(pack(t, "root.tar="+string(smallRoot(t, h)), "kernels.tar="+kernels.String())),
+		Dockerfile: `FROM scratch
+ADD root.tar kernels.tar /
+RUN test -c /dev/null -a -c /dev/urandom -a -e /proc/self -a -f /linked -a ! -e /disk && echo ran > /dev/stdout && echo 1 > /one
+COPY kernels.tar /proc/late
+RUN cat /one > /two`,
+	}})
+	if !slices.Contains(got.entries, "two=1\n") {
+		t.Errorf("got %q", got.entries)
+	}
+}

@@ -30,6 +30,8 @@ type Fleet interface {
 type Job struct {
 	ID         string
 	Generation int64
+	// Owner is the farm's user whose job it is.
+	Owner string
 }
 
 // Origins is all that could have made an image turn out otherwise.
@@ -47,15 +49,12 @@ type builtLayer struct{ name, content string }
 
 var errUndecided = errors.New("the fleet has no build of it")
 
-// Suits reports whether a job would get the same image, without reading any of it.
+// Suits reports whether a job would get the same image, and may have it, without reading any of it.
 func (s *Store) Suits(ctx context.Context, job Job, origins Origins) bool {
-	b := &build{Store: s, ctx: ctx, job: job}
+	b := &build{Store: s, ctx: ctx, job: job, own: s.Policy == nil}
+	defer func() { _ = closeAll(b.held) }()
 	for _, p := range origins.tags {
-		puller, err := newPuller()
-		if err != nil {
-			return false
-		}
-		if digest, err := b.resolve(puller, p.tag); err != nil || digest.DigestStr() != p.digest.DigestStr() {
+		if _, digest, _, err := b.lookUp(p.tag); err != nil || digest.DigestStr() != p.digest.DigestStr() {
 			return false
 		}
 	}

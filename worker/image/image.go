@@ -119,6 +119,8 @@ func (s stack) layOver(root *node) error {
 // only Host. A Store resolves each tag once for each job.
 type Store struct {
 	Host *host.Host
+	// Policy is nil only where a program builds images of its own choice, and runs no job.
+	Policy *Policy
 	// Blobs holds archives, directories and build contexts.
 	Blobs blob.Source
 	// Runtime runs RUN and setup.
@@ -134,6 +136,8 @@ type Store struct {
 
 	mu   sync.Mutex
 	tags map[[2]string]*resolvedTag // by job and tag
+
+	pauses pauses
 }
 
 // Network gives a build's sandbox its proxy, until stop is called. Commands find it through env.
@@ -151,11 +155,13 @@ func (s *Store) PrepareFor(ctx context.Context, job Job, env tasks.Environment, 
 	if b.runtime == nil {
 		b.runtime = fallback
 	}
+	b.own = s.Policy.owns(env.Image)
 	root, err := b.open(env.Image)
 	if err == nil && len(env.Setup) > 0 {
 		err = root.setUp(env)
 	}
 	if err == nil && env.Harness != nil {
+		b.own = s.Policy.owns(*env.Harness)
 		err = during("the agent's image", root.addHarness(*env.Harness))
 	}
 	if err != nil {
@@ -174,6 +180,8 @@ type build struct {
 	runtime sandbox.Runtime
 	limits  tasks.Limits
 	held    []io.Closer
+	// own says that the operator chose the image that is being opened.
+	own bool
 }
 
 func (b *build) open(source tasks.Image) (*stage, error) {

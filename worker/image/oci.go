@@ -9,7 +9,10 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
-const maxJSON = 16 << 20
+const (
+	maxJSON       = 16 << 20
+	maxIndexDepth = 8
+)
 
 var platform = v1.Platform{OS: "linux", Architecture: "amd64"}
 
@@ -117,7 +120,7 @@ func findSaved(archive *node) (saved savedImage, err error) {
 		return saved, failf("it has neither manifest.json nor index.json; name the output of `docker save`, not of `docker export`, or unpack it and write {dir: PATH}")
 	}
 	blobPath := func(h v1.Hash) string { return path.Join("blobs", h.Algorithm, h.Hex) }
-	for name, depth := "index.json", 0; depth < 8; depth++ {
+	for name, depth := "index.json", 0; depth < maxIndexDepth; depth++ {
 		var document struct {
 			Manifests, Layers []v1.Descriptor
 			Config            *v1.Descriptor

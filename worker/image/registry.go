@@ -1,55 +1,42 @@
 package image
 
 import (
-	"errors"
-	"fmt"
+	"bytes"
 	"io"
-	"net/http"
-	"strings"
 	"sync"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rollfarm/rollfarm/internal/cache"
-	"github.com/rollfarm/rollfarm/worker/sandbox"
 )
 
-const downloadsAtOnce = 3
+const (
+	downloadsAtOnce = 3
+	notAReference   = "not a reference such as python:3.12-slim"
+)
 
 // description is what a registry says of an image. With it and the layers cached, a pull asks nothing.
+//
+// The cache serves all users, and a digest is no secret, so nothing in it may be had by its digest alone.
+// A description is kept for the repository and the login that it was got with, once the registry has
+// offered each of its layers to them. A layer is kept for the registry that sent it.
 type description struct {
 	Config *v1.ConfigFile `json:"config"`
 	Layers []v1.Hash      `json:"layers"`
 }
 
-func newPuller() (*remote.Puller, error) {
-	return remote.NewPuller(remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithUserAgent("rollfarm"),
-		remote.WithRetryBackoff(remote.Backoff{Steps: 1})) // the rollout is retried
-}
-
 func (b *build) pull(text string) (*stage, error) {
 	ref, err := name.ParseReference(text)
 	if err != nil {
-		return nil, failf("not a reference such as python:3.12-slim")
+		return nil, failf(notAReference)
 	}
-	puller, err := newPuller()
-	if err != nil {
-		return nil, err
-	}
-	digest, err := b.resolve(puller, ref)
+	from, digest, described, err := b.lookUp(ref)
 	if err != nil {
 		return nil, err
 	}
 	b.origins.tags = append(b.origins.tags, pin{ref, digest})
-	described, err := b.describe(puller, digest)
-	if err != nil {
-		return nil, err
-	}
 	notice := sync.OnceFunc(func() { b.Host.Notice("pulling " + text) })
 	layers, parts := make([]layer, len(described.Layers)), make([]build, len(described.Layers))
 	downloads, ctx := errgroup.WithContext(b.ctx)
@@ -57,9 +44,9 @@ func (b *build) pull(text string) (*stage, error) {
 	for i, hash := range described.Layers {
 		parts[i] = build{Store: b.Store, ctx: ctx}
 		downloads.Go(func() (err error) {
-			layers[i], err = parts[i].cached(layerName(hash), func(tar io.Writer) error {
+			layers[i], err = parts[i].cached(layerName("registry", from.name.RegistryStr(), hash), func(tar io.Writer) error {
 				notice()
-				return parts[i].download(puller, ref.Context().Digest(hash.String()), tar)
+				return parts[i].download(from, hash, tar)
 			})
 			return during("layer "+hash.String(), err)
 		})
@@ -74,24 +61,39 @@ func (b *build) pull(text string) (*stage, error) {
 	return b.stageOf(described.Config, layers)
 }
 
-func (b *build) download(puller *remote.Puller, digest name.Digest, tar io.Writer) error {
-	remoteLayer, err := puller.Layer(b.ctx, digest)
+// lookUp finds the image that a reference means for the job, if the job may have it.
+func (b *build) lookUp(ref name.Reference) (from *repository, digest name.Digest, described description, err error) {
+	if from, err = b.openRepository(ref.Context()); err == nil {
+		digest, err = b.resolve(from, ref)
+	}
+	if err == nil {
+		described, err = b.describe(from, digest)
+	}
+	return from, digest, described, err
+}
+
+func (b *build) download(from *repository, hash v1.Hash, tar io.Writer) error {
+	remoteLayer, err := from.Layer(b.ctx, from.name.Digest(hash.String()))
 	if err != nil {
-		return judge(err)
+		return from.judge(err)
 	}
 	packed, err := remoteLayer.Compressed()
 	if err != nil {
-		return judge(err)
+		return from.judge(err)
 	}
 	defer func() { _ = packed.Close() }()
 	return unpack(tar, packed)
 }
 
-func (b *build) describe(puller *remote.Puller, digest name.Digest) (described description, err error) {
-	entry, err := b.Host.Cache.Get(b.ctx, "manifest-"+cache.Digest(formatVersion, digest.DigestStr()), func(dir string) error {
-		fetched, err := b.fetchDescription(puller, digest)
+func (b *build) describe(from *repository, digest name.Digest) (described description, err error) {
+	key := "manifest-" + cache.Digest(formatVersion, from.name.Name(), from.login, digest.DigestStr())
+	entry, err := b.Host.Cache.Get(b.ctx, key, func(dir string) error {
+		fetched, err := b.fetchDescription(from, digest.DigestStr(), 0)
+		if err == nil {
+			err = b.confirmLayers(from, fetched.Layers)
+		}
 		if err != nil {
-			return judge(err)
+			return from.judge(err)
 		}
 		return cache.WriteJSON(dir, manifestFile, fetched)
 	})
@@ -104,21 +106,23 @@ func (b *build) describe(puller *remote.Puller, digest name.Digest) (described d
 	return described, err
 }
 
-func (b *build) fetchDescription(puller *remote.Puller, digest name.Digest) (described description, err error) {
-	found, err := puller.Get(b.ctx, digest)
+func (b *build) fetchDescription(from *repository, digest string, depth int) (described description, err error) {
+	found, err := from.Get(b.ctx, from.name.Digest(digest))
 	if err != nil {
 		return described, err
 	}
-	if found.MediaType.IsIndex() { // it cannot hold its own digest, so this ends
-		index, err := v1.ParseIndexManifest(strings.NewReader(string(found.Manifest)))
+	if found.MediaType.IsIndex() {
+		index, err := v1.ParseIndexManifest(bytes.NewReader(found.Manifest))
 		if err != nil {
 			return described, failf("its index is damaged: %v", err)
+		} else if depth == maxIndexDepth {
+			return described, failf("its indexes are nested too deep")
 		}
 		chosen, err := choose(index.Manifests)
 		if err != nil {
 			return described, err
 		}
-		return b.fetchDescription(puller, digest.Context().Digest(chosen.String()))
+		return b.fetchDescription(from, chosen.String(), depth+1)
 	}
 	image, err := found.Image()
 	if err != nil {
@@ -127,7 +131,10 @@ func (b *build) fetchDescription(puller *remote.Puller, digest name.Digest) (des
 	listed, err := image.Manifest()
 	if err != nil || !listed.Config.MediaType.IsConfig() {
 		return described, failf("it is not a container image")
+	} else if size := listed.Config.Size; size < 0 || size > maxJSON { // it is read into memory
+		return described, failf("its config is not within %d MiB", maxJSON>>20)
 	}
+	// A foreign layer's URLs are left out: the registry must have it too.
 	for _, d := range listed.Layers {
 		described.Layers = append(described.Layers, d.Digest)
 	}
@@ -137,15 +144,24 @@ func (b *build) fetchDescription(puller *remote.Puller, digest name.Digest) (des
 	return described, checkPlatform(described.Config)
 }
 
-// judge tells a registry's refusal from a fault that may pass.
-func judge(err error) error {
-	if answer, ok := errors.AsType[*transport.Error](err); ok {
-		switch answer.StatusCode {
-		case http.StatusUnauthorized, http.StatusForbidden:
-			return &sandbox.BuildError{Reason: fmt.Sprint("access is denied; check the name, or `docker login` on the worker: ", answer), OnThisHost: true}
-		case http.StatusNotFound, http.StatusBadRequest, http.StatusGone:
-			return failf("the registry does not have it; check the name and the tag: %v", answer)
-		}
+// confirmLayers sees that the repository has the layers. A manifest can list those of another's image.
+func (b *build) confirmLayers(from *repository, hashes []v1.Hash) error {
+	checks, ctx := errgroup.WithContext(b.ctx)
+	checks.SetLimit(2 * downloadsAtOnce)
+	for _, hash := range hashes {
+		checks.Go(func() error {
+			remoteLayer, err := from.Layer(ctx, from.name.Digest(hash.String()))
+			if err != nil {
+				return err
+			} else if _, err := remoteLayer.Size(); err == nil { // by HEAD, which not every registry takes
+				return nil
+			}
+			packed, err := remoteLayer.Compressed()
+			if err == nil {
+				_ = packed.Close()
+			}
+			return err
+		})
 	}
-	return err
+	return checks.Wait()
 }

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"math"
 	"os"
 	"path"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,6 +24,9 @@ const (
 	networkTries = 3
 	logTail      = 4 << 10
 )
+
+// kernelDirs are mounted over in a sandbox, so what an image has there neither goes into a fork nor changes in one.
+var kernelDirs = []string{"/dev", "/proc", "/sys"}
 
 // buildLimits are generous, and the same for most environments, so that their builds share a snapshot.
 func buildLimits(least tasks.Limits) tasks.Limits {
@@ -153,12 +156,36 @@ func (s *stage) catchUp(offline bool) error {
 			return err
 		}
 	}
-	for _, l := range s.stack[s.session.laid:] {
-		if err := s.session.box.Put(s.ctx, io.NewSectionReader(l.file, 0, math.MaxInt64)); err != nil {
-			return err
-		}
+	if s.session.laid == len(s.stack) {
+		return nil
 	}
-	return nil
+	has := s.session.base.clone()
+	if err := s.stack[s.base:s.session.laid].layOver(has); err != nil {
+		return err
+	}
+	wanted := has.clone()
+	if err := s.stack[s.session.laid:].layOver(wanted); err != nil {
+		return err
+	}
+	for _, dir := range kernelDirs {
+		delete(has.children, dir[1:])
+		delete(wanted.children, dir[1:])
+	}
+	return s.lay(has, wanted)
+}
+
+// lay turns the fork's files from before into after.
+func (s *stage) lay(before, after *node) error {
+	diff, fill := io.Pipe()
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		fill.CloseWithError(writeDiff(s.ctx, fill, before, after))
+	}()
+	err := s.session.box.Put(s.ctx, diff)
+	_ = diff.Close()
+	<-written
+	return err
 }
 
 func (s *stage) startSession(offline bool) (err error) {
@@ -228,11 +255,7 @@ func (s *stage) layMounts(root *node, c command) error {
 			return err
 		}
 	}
-	f, err := s.spool(func(w io.Writer) error { return writeDiff(s.ctx, w, root, mounted) })
-	if err != nil {
-		return err
-	}
-	return errors.Join(s.session.box.Put(s.ctx, io.NewSectionReader(f, 0, math.MaxInt64)), f.Close())
+	return s.lay(root, mounted)
 }
 
 // takeChanges makes root the fork's files, apart from what is not the image's to keep.
@@ -241,7 +264,7 @@ func (s *stage) takeChanges(root *node, changes *os.File, mounts []mount) error 
 	if err := after.apply(changes); err != nil {
 		return err
 	}
-	untouched := []string{"/dev", "/proc", "/sys"}
+	untouched := slices.Clone(kernelDirs)
 	for _, m := range mounts {
 		untouched = append(untouched, m.Target)
 	}

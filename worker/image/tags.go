@@ -10,7 +10,6 @@ import (
 	"sync"
 
 	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"github.com/rollfarm/rollfarm/internal/atomicfile"
 	"github.com/rollfarm/rollfarm/internal/cache"
@@ -27,7 +26,7 @@ type resolvedTag struct {
 }
 
 // resolve says what a tag means for this job.
-func (b *build) resolve(puller *remote.Puller, ref name.Reference) (name.Digest, error) {
+func (b *build) resolve(from *repository, ref name.Reference) (name.Digest, error) {
 	if digest, ok := ref.(name.Digest); ok {
 		return digest, nil
 	}
@@ -39,9 +38,9 @@ func (b *build) resolve(puller *remote.Puller, ref name.Reference) (name.Digest,
 	}
 	digest, err := readPin(b.PinDir, ref)
 	if b.Fleet != nil {
-		digest, err = b.pinned(ref, func() (name.Digest, error) { return b.ask(puller, ref) })
+		digest, err = b.pinned(ref, func() (name.Digest, error) { return b.ask(from, ref) })
 	} else if errors.Is(err, fs.ErrNotExist) {
-		if digest, err = b.ask(puller, ref); err == nil {
+		if digest, err = b.ask(from, ref); err == nil {
 			err = writePin(b.PinDir, ref, digest)
 		}
 	}
@@ -63,13 +62,13 @@ func (s *Store) tagOf(job string, ref name.Reference) *resolvedTag {
 }
 
 // ask falls back on the last answer that this host got.
-func (b *build) ask(puller *remote.Puller, ref name.Reference) (name.Digest, error) {
-	found, err := puller.Get(b.ctx, ref)
+func (b *build) ask(from *repository, ref name.Reference) (name.Digest, error) {
+	found, err := b.digestOf(from, ref)
 	if err == nil {
-		digest := ref.Context().Digest(found.Digest.String())
+		digest := ref.Context().Digest(found.String())
 		return digest, writePin(b.Host.Cache.Dir, ref, digest)
 	}
-	if err = judge(err); errors.As(err, new(*sandbox.BuildError)) || b.ctx.Err() != nil {
+	if err = from.judge(err); errors.As(err, new(*sandbox.BuildError)) || b.ctx.Err() != nil {
 		return name.Digest{}, err
 	}
 	last, unknown := readPin(b.Host.Cache.Dir, ref)
