@@ -4,6 +4,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -42,10 +43,15 @@ type Cache struct {
 type Entry struct {
 	Path string
 	hold *os.File
+
+	folder   fs.FileInfo
+	contents contents
+	holdings *Holdings
 }
 
 // Close lets the entry be evicted.
 func (e *Entry) Close() error {
+	e.holdings.remove(e)
 	now := time.Now()
 	_ = os.Chtimes(e.Path, now, now) // it was in use until now
 	return e.hold.Close()
@@ -61,8 +67,20 @@ func Digest(inputs ...any) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// Get holds the entry called name. If there is none, build fills an empty folder that becomes it.
+// Get holds the entry called name. If there is none, or it has lost files, build fills a new folder that becomes it.
 func (c *Cache) Get(ctx context.Context, name string, build func(dir string) error) (*Entry, error) {
+	holdings := holdingsOf(ctx)
+	entry, err := c.get(ctx, name, func(dir string) error {
+		err := build(dir)
+		return cmp.Or(holdings.Verify(), err) // what was made from a deleted entry is wrong, and so is its failure
+	})
+	if err == nil {
+		holdings.add(entry)
+	}
+	return entry, err
+}
+
+func (c *Cache) get(ctx context.Context, name string, build func(dir string) error) (*Entry, error) {
 	if entry, err := c.Find(name); !errors.Is(err, fs.ErrNotExist) {
 		return entry, err
 	}
@@ -82,30 +100,47 @@ func (c *Cache) Get(ctx context.Context, name string, build func(dir string) err
 		return nil, err
 	}
 	entry, err := c.Find(name)
-	if err == nil && c.Built != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w: %s", ErrDeleted, path)
+	} else if err == nil && c.Built != nil {
 		c.Built()
 	}
 	return entry, err
 }
 
-// Find holds an entry, or fails with fs.ErrNotExist.
+// Find holds an entry that is whole, or fails with fs.ErrNotExist.
 func (c *Cache) Find(name string) (*Entry, error) {
 	path := filepath.Join(c.Dir, name)
 	hold, err := openLocked(path, os.O_RDONLY, unix.LOCK_SH)
 	if err != nil {
 		return nil, err
 	}
+	entry := &Entry{Path: path, hold: hold}
+	if err := entry.readContents(); err != nil {
+		_ = hold.Close()
+		return nil, fmt.Errorf("read %s: %w", path, err)
+	}
 	now := time.Now()
 	_ = os.Chtimes(path, now, now) // eviction goes by this
-	return &Entry{Path: path, hold: hold}, nil
+	return entry, nil
 }
 
 func (c *Cache) build(path string, build func(dir string) error) error {
 	dir := path + unfinishedSuffix
-	if err := errors.Join(c.remove(dir), os.Mkdir(dir, 0o755)); err != nil {
+	err := c.remove(dir)
+	if os.Rename(path, dir) == nil { // what is left of one that has lost files
+		err = c.remove(dir)
+	}
+	if err = cmp.Or(err, os.Mkdir(dir, 0o755), beginList(dir)); err != nil {
 		return err
 	}
-	err := build(dir)
+	err = build(dir)
+	if _, gone := os.Stat(listPath(dir, 0)); gone != nil {
+		err = fmt.Errorf("%w: %s", ErrDeleted, dir)
+	}
+	if err == nil {
+		err = finishList(dir)
+	}
 	if err == nil {
 		err = syncTree(dir)
 	}

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -100,6 +102,23 @@ func eachExtent(f *os.File, visit func(start, end int64) error) (int64, error) {
 			return 0, err
 		}
 	}
+}
+
+// DiskAvailable is the room on the disk under dir. Where that cannot be read, there is plenty.
+func DiskAvailable(dir string) int64 {
+	var disk unix.Statfs_t
+	if unix.Statfs(dir, &disk) != nil || disk.Blocks == 0 {
+		return unlimited
+	}
+	return int64(disk.Bavail) * disk.Bsize
+}
+
+// Allocated is what a sparse file takes of its disk, from its Stat. One that is gone takes nothing.
+func Allocated(info fs.FileInfo, gone error) int64 {
+	if gone != nil {
+		return 0
+	}
+	return info.Sys().(*syscall.Stat_t).Blocks * 512
 }
 
 // TempFile returns a file in RunDir that has no name, so it goes when it is closed.

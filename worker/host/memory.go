@@ -22,6 +22,11 @@ type memoryCgroup struct {
 	usage, stats string // a file, and the prefix of the lines of memory.stat
 }
 
+var (
+	memoryV1 = memoryCgroup{dir: "sys/fs/cgroup/memory", limits: []string{"memory.limit_in_bytes"}, usage: "memory.usage_in_bytes", stats: "total_"}
+	memoryV2 = memoryCgroup{dir: "sys/fs/cgroup", limits: []string{"memory.max", "memory.high"}, usage: "memory.current"}
+)
+
 // MemoryGauge returns a function that reads how much memory this process can have.
 func MemoryGauge() func() Memory { return newMemoryGauge("/").read }
 
@@ -34,9 +39,9 @@ func PrivateMemory(pid int) int64 {
 func newMemoryGauge(root string) *memoryGauge {
 	g := &memoryGauge{meminfo: filepath.Join(root, "proc/meminfo")}
 	for controllers, own := range ownCgroups(root) {
-		kind := memoryCgroup{dir: "sys/fs/cgroup", limits: []string{"memory.max", "memory.high"}, usage: "memory.current"}
+		kind := memoryV2
 		if slices.Contains(controllers, "memory") {
-			kind = memoryCgroup{dir: "sys/fs/cgroup/memory", limits: []string{"memory.limit_in_bytes"}, usage: "memory.usage_in_bytes", stats: "total_"}
+			kind = memoryV1
 		} else if controllers != nil {
 			continue
 		}
@@ -66,6 +71,28 @@ func (c memoryCgroup) limit() int64 {
 	return limit
 }
 
+// held leaves out cached files, which the kernel gives up before it kills anything.
+func (c memoryCgroup) held() int64 {
+	stat := readText(c.dir, "memory.stat")
+	used, _ := numberAfter(readText(c.dir, c.usage), "")
+	active, _ := numberAfter(stat, c.stats+"active_file ")
+	inactive, _ := numberAfter(stat, c.stats+"inactive_file ")
+	return max(0, used-active-inactive)
+}
+
+// Memory is what the group holds now, if it has a memory limit.
+func (g *Group) Memory() (bytes int64, known bool) {
+	if g.MemoryEvents == "" {
+		return 0, false
+	}
+	c, dir := memoryV1, filepath.Dir(g.MemoryEvents)
+	if dir == g.Unified {
+		c = memoryV2
+	}
+	c.dir = dir
+	return c.held(), true
+}
+
 func (g *memoryGauge) read() Memory {
 	m := Memory{unlimited, unlimited}
 	info := readText(g.meminfo)
@@ -74,12 +101,8 @@ func (g *memoryGauge) read() Memory {
 		m = Memory{available << 10, total << 10}
 	}
 	for _, c := range g.cgroups {
-		limit, stat := c.limit(), readText(c.dir, "memory.stat")
-		used, _ := numberAfter(readText(c.dir, c.usage), "")
-		// The kernel gives up cached files before it kills anything.
-		active, _ := numberAfter(stat, c.stats+"active_file ")
-		inactive, _ := numberAfter(stat, c.stats+"inactive_file ")
-		m = Memory{min(m.Available, limit-used+active+inactive), min(m.Total, limit)}
+		limit := c.limit()
+		m = Memory{min(m.Available, limit-c.held()), min(m.Total, limit)}
 	}
 	return m
 }

@@ -25,6 +25,8 @@ const (
 type disk struct {
 	device string
 	root   *os.File
+	// file is kept only to be measured.
+	file *os.File
 }
 
 func checkDisks() error {
@@ -62,7 +64,7 @@ func (s *snapshot) blank(ctx context.Context) (path string, err error) {
 }
 
 // newDisk also returns the detached mount, for the sandbox to attach.
-func (s *snapshot) newDisk(ctx context.Context, synchronous bool) (*disk, *os.File, error) {
+func (s *snapshot) newDisk(ctx context.Context, synchronous bool) (d *disk, _ *os.File, err error) {
 	blank, err := s.blank(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -71,7 +73,11 @@ func (s *snapshot) newDisk(ctx context.Context, synchronous bool) (*disk, *os.Fi
 	if err != nil {
 		return nil, nil, err
 	}
-	defer host.CloseFiles(file)
+	defer func() {
+		if d == nil {
+			host.CloseFiles(file)
+		}
+	}()
 	if err := host.CopySparse(file, blank); err != nil {
 		return nil, nil, err
 	}
@@ -84,7 +90,7 @@ func (s *snapshot) newDisk(ctx context.Context, synchronous bool) (*disk, *os.Fi
 	if err != nil {
 		return nil, nil, fmt.Errorf("mount it: %w", err)
 	}
-	d, ids := &disk{}, s.runtime.ids
+	d, ids := &disk{file: file}, s.runtime.ids
 	var stat unix.Stat_t
 	if d.root, err = os.Open(fmt.Sprint("/proc/self/fd/", mount.Fd())); err == nil {
 		err = errors.Join(d.root.Chown(ids.UIDs[0].HostID, ids.GIDs[0].HostID), unix.Fstat(int(loop.Fd()), &stat))
@@ -172,4 +178,4 @@ func (d *disk) abandon() {
 	_ = unix.IoctlSetPointerInt(int(d.root.Fd()), shutdown, withoutFlushing)
 }
 
-func (d *disk) close() { host.CloseFiles(d.root) }
+func (d *disk) close() { host.CloseFiles(d.root, d.file) }
