@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -132,6 +133,33 @@ func TestKubernetes(t *testing.T) {
 				t.Errorf("%s: %v", path, err)
 			}
 		}
+	}
+}
+
+func TestWorkersHaveAPlaceForRegistryLogins(t *testing.T) {
+	if !strings.Contains(read(t, "systemd/rollfarm-worker.service"), "\nEnvironment=DOCKER_CONFIG=/etc/rollfarm/") {
+		t.Error("the unit names no DOCKER_CONFIG, and a service has no home to find one in")
+	}
+	var worker apps.DaemonSet
+	decoder := serializer.NewCodecFactory(runtime.NewScheme()).UniversalDeserializer()
+	_, _, err := decoder.Decode([]byte(read(t, "kubernetes/worker.yaml")), nil, &worker)
+	must(t, err)
+	pod := worker.Spec.Template.Spec
+	var found, mounted []string
+	for _, variable := range pod.Containers[0].Env {
+		if variable.Name == "DOCKER_CONFIG" {
+			found = append(found, variable.Value+"/config.json")
+		}
+	}
+	for _, volume := range pod.Volumes {
+		for _, mount := range pod.Containers[0].VolumeMounts {
+			if s := volume.Secret; mount.Name == volume.Name && s != nil && s.Optional != nil && *s.Optional && s.Items[0].Key == core.DockerConfigJsonKey {
+				mounted = append(mounted, mount.MountPath+"/"+s.Items[0].Path)
+			}
+		}
+	}
+	if len(found) != 1 || !slices.Equal(found, mounted) {
+		t.Errorf("the worker looks for logins in %v, and an optional secret is at %v", found, mounted)
 	}
 }
 

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"sync"
@@ -38,12 +39,12 @@ func DefaultSlots(agent tasks.Agent) int {
 	return 3 * cores
 }
 
-// Admission lets rollouts start, in order, as the host's memory and CPUs allow.
+// Admission lets rollouts start, in order, as the host's memory, disk and CPUs allow.
 // A rollout is admitted once, for all of its forks, and one is always admitted.
 type Admission struct {
-	measure func() host.Memory
-	load    func() float64
-	now     func() time.Time
+	gauges gauges
+	load   func() float64
+	now    func() time.Time
 	// unpaced is how many may be busy before load counts.
 	unpaced int
 	// turn is held by the first in line, whom left wakes.
@@ -53,41 +54,53 @@ type Admission struct {
 	refused atomic.Bool
 
 	mu       sync.Mutex
-	sample   host.Memory
+	sample   [resources]level
 	pause    time.Duration // between starts, at the sampled load
 	entered  time.Time
 	sampled  time.Time
-	capacity int64 // what would be available with nothing running
+	capacity amounts // what would be available with nothing running
 	running  map[*ticket]struct{}
 	// appetites are by snapshot.
-	appetites map[string]appetite
+	appetites map[string][resources]appetite
+	// admitted counts the tickets so far, and watching says that watch is running.
+	admitted uint64
+	watching bool
 }
 
 type ticket struct {
 	snapshot string
-	limit    int64
-	admitted time.Time
+	limits   amounts
 	live     bool
+	// crowded says that it was stopped before, so its kind is known to grow.
+	crowded bool
 	// idle, which may be nil, reports that it only waits for a server.
 	idle func() bool
+	// occupant is nil for one that cannot be stopped.
+	occupant occupant
+
+	admitted time.Time
+	number   uint64
+	// These are watch's alone.
+	recent  [resources]holding
+	stopped bool
 }
 
 // appetite is what recent rollouts have peaked at, in bytes.
 type appetite struct{ usual, high int64 }
 
-// NewAdmission returns an Admission that watches this host, and this process's cgroup.
-func NewAdmission() *Admission { return newAdmission(host.MemoryGauge(), host.Load, time.Now) }
+// NewAdmission returns an Admission that watches this host, this process's cgroup, and the disk under the sandboxes' dir.
+func NewAdmission(dir string) *Admission { return newAdmission(hostGauges(dir), host.Load, time.Now) }
 
-func newAdmission(measure func() host.Memory, load func() float64, now func() time.Time) *Admission {
+func newAdmission(gauges gauges, load func() float64, now func() time.Time) *Admission {
 	return &Admission{
-		measure: measure, load: load, now: now, unpaced: 8 * runtime.GOMAXPROCS(0),
+		gauges: gauges, load: load, now: now, unpaced: 8 * runtime.GOMAXPROCS(0),
 		turn: make(chan struct{}, 1), left: make(chan struct{}, 1),
-		running: map[*ticket]struct{}{}, appetites: map[string]appetite{},
+		running: map[*ticket]struct{}{}, appetites: map[string][resources]appetite{},
 	}
 }
 
 // admit waits for room. The caller calls leave with the rollout's peak, once its forks are gone.
-func (a *Admission) admit(ctx context.Context, snapshot string, limit int64, idle func() bool) (leave func(peak int64), err error) {
+func (a *Admission) admit(ctx context.Context, t *ticket) (leave func(peak amounts), err error) {
 	a.queued.Add(1)
 	defer a.queued.Add(-1)
 	select {
@@ -97,7 +110,6 @@ func (a *Admission) admit(ctx context.Context, snapshot string, limit int64, idl
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	t := &ticket{snapshot: snapshot, limit: limit, idle: idle}
 	for !a.enter(t) {
 		a.refused.Store(true)
 		select {
@@ -107,12 +119,12 @@ func (a *Admission) admit(ctx context.Context, snapshot string, limit int64, idl
 			return nil, ctx.Err()
 		}
 	}
-	return func(peak int64) { a.leave(t, peak) }, nil
+	return func(peak amounts) { a.leave(t, peak) }, nil
 }
 
-// admitLive is admit for a sandbox whose caller waits: it passes the line, and only memory holds it back.
+// admitLive is admit for a sandbox whose caller waits: it passes the line, and only want of room holds it back.
 func (a *Admission) admitLive(ctx context.Context, snapshot string, limit int64) (leave func(peak int64), err error) {
-	t := &ticket{snapshot: snapshot, limit: limit, live: true}
+	t := &ticket{snapshot: snapshot, limits: amounts{memory: limit}, live: true}
 	for !a.enter(t) {
 		select {
 		case <-time.After(resample):
@@ -120,10 +132,10 @@ func (a *Admission) admitLive(ctx context.Context, snapshot string, limit int64)
 			return nil, ctx.Err()
 		}
 	}
-	return func(peak int64) { a.leave(t, peak) }, nil
+	return func(peak int64) { a.leave(t, amounts{memory: peak}) }, nil
 }
 
-// waiting counts the rollouts that wait for memory. A nil Admission has none.
+// waiting counts the rollouts that wait for room. A nil Admission has none.
 func (a *Admission) waiting() int {
 	if a == nil || !a.refused.Load() {
 		return 0
@@ -131,42 +143,58 @@ func (a *Admission) waiting() int {
 	return int(a.queued.Load())
 }
 
-// enter admits t if it fits twice over: in what is free now, less what new forks
-// are about to take; and in the whole, should every rollout reach its usual peak.
+// enter admits t if it fits.
 func (a *Admission) enter(t *ticket) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	now := a.now()
 	if now.Sub(a.sampled) >= resample {
-		a.sample, a.sampled = a.measure(), now
-		if len(a.running) == 0 || a.sample.Available > a.capacity {
-			a.capacity = a.sample.Available
+		for r := range resources {
+			if a.sample[r] = a.gauges[r](); len(a.running) == 0 || a.sample[r].available > a.capacity[r] {
+				a.capacity[r] = a.sample[r].available
+			}
 		}
-		a.pause = pauseAt(a.load())
+		a.sampled, a.pause = now, pauseAt(a.load())
 	}
 	// Hundreds that start at once would starve each other, and this process.
 	if !t.live && now.Sub(a.entered) < a.pause && a.busy() >= a.unpaced {
 		return false
 	}
-	need := a.appetiteOf(t)
-	// Forks are taken to cost no more than all the memory that has gone since they came.
-	overheads := min(forkOverhead*int64(len(a.running)), a.capacity-a.sample.Available)
-	soon, eventually := need.high, need.usual+forkOverhead+overheads
+	if len(a.running) > 0 && (!a.fits(t, memory) || !a.fits(t, disk)) {
+		return false
+	}
+	a.admitted++
+	if t.admitted, t.number, a.running[t] = now, a.admitted, struct{}{}; !t.live {
+		a.entered = now
+	}
+	if t.occupant != nil && len(a.running) > 1 && !a.watching {
+		a.watching = true
+		go a.watch()
+	}
+	return true
+}
+
+// fits reports whether t fits twice over: in what is free now, less what new forks
+// are about to take; and in the whole, should every rollout reach its usual peak.
+func (a *Admission) fits(t *ticket, r resource) bool {
+	level := a.sample[r]
+	var soon, eventually, headroom int64
+	if r == memory {
+		// Forks are taken to cost no more than all the memory that has gone since they came.
+		eventually = forkOverhead + min(forkOverhead*int64(len(a.running)), a.capacity[r]-level.available)
+	}
 	for other := range a.running {
-		expected := a.appetiteOf(other)
+		expected := a.appetiteOf(other, r)
 		eventually += expected.usual
 		if young := rampUp - a.sampled.Sub(other.admitted); young > 0 {
 			soon += int64(float64(expected.high) * min(1, float64(young)/float64(rampUp)))
 		}
+		if t.occupant != nil && other.occupant != nil { // with less, it would soon be stopped
+			headroom = t.headroom(r, a.capacity[r]) + level.spare/2
+		}
 	}
-	spare := max(a.sample.Total/20, 128<<20)
-	if len(a.running) > 0 && (soon > a.sample.Available-spare || eventually > a.capacity-spare) {
-		return false
-	}
-	if t.admitted, a.running[t] = now, struct{}{}; !t.live {
-		a.entered = now
-	}
-	return true
+	need := a.appetiteOf(t, r)
+	return soon+max(need.high, headroom) <= level.free() && eventually+max(need.usual, headroom) <= a.capacity[r]-level.spare
 }
 
 func (a *Admission) busy() (count int) {
@@ -184,30 +212,35 @@ func pauseAt(load float64) time.Duration {
 	return time.Duration(min(over*over, longestPause.Seconds()) * float64(time.Second))
 }
 
-// appetiteOf takes a rollout of a new snapshot to be on its way to its limit, until the host's figures say.
-func (a *Admission) appetiteOf(t *ticket) appetite {
-	seen, ok := a.appetites[t.snapshot]
-	if !ok {
-		seen.high = t.limit
+// appetiteOf takes a rollout of a new snapshot to be on its way to its memory limit, until the host's figures say.
+// Disks fill slowly, and few rollouts come near that limit.
+func (a *Admission) appetiteOf(t *ticket, r resource) appetite {
+	seen := a.appetites[t.snapshot][r]
+	if r == disk {
+		return seen
 	}
-	return appetite{seen.usual, seen.high + forkOverhead}
+	if t.crowded {
+		seen.usual = max(seen.usual, t.headroom(r, a.capacity[r]))
+	}
+	return appetite{seen.usual, cmp.Or(seen.high, t.limits[r]) + forkOverhead}
 }
 
-func (a *Admission) leave(t *ticket, peak int64) {
+func (a *Admission) leave(t *ticket, peaks amounts) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	delete(a.running, t)
-	if peak = min(peak, t.limit); peak > 0 { // the guest's word, so bounded
-		seen, ok := a.appetites[t.snapshot]
-		if !ok {
-			seen.usual = peak
-			if len(a.appetites) >= maxAppetites {
-				clear(a.appetites)
-			}
-		}
-		// One glutton is forgotten over the next hundred or so.
-		a.appetites[t.snapshot] = appetite{seen.usual + (peak-seen.usual)/8, max(peak, seen.high-seen.high/32)}
+	all, known := a.appetites[t.snapshot]
+	if !known && len(a.appetites) >= maxAppetites {
+		clear(a.appetites)
 	}
+	for r, seen := range all {
+		if peak := min(peaks[r], t.limits[r]); peak > 0 { // the guest's word, so bounded
+			usual := cmp.Or(seen.usual, peak)
+			// One glutton is forgotten over the next hundred or so.
+			all[r] = appetite{usual + (peak-usual)/8, max(peak, seen.high-seen.high/32)}
+		}
+	}
+	a.appetites[t.snapshot] = all
 	select {
 	case a.left <- struct{}{}:
 	default:

@@ -10,28 +10,33 @@ import (
 
 const mib, gib = 1 << 20, 1 << 30
 
+var oneGiB = amounts{memory: gib}
+
 // room is a host of 8 GiB whose figures and clock the test moves.
 type room struct {
 	*Admission
-	available int64
-	load      float64
-	clock     time.Time
-	readings  int
+	available, diskAvailable int64
+	load                     float64
+	clock                    time.Time
+	readings                 int
 }
 
 func newRoom(available int64) *room {
-	r := &room{available: available, clock: time.Now()}
-	r.Admission = newAdmission(func() host.Memory {
-		r.readings++
-		return host.Memory{Available: r.available, Total: 8 * gib}
+	r := &room{available: available, diskAvailable: 100 * gib, clock: time.Now()}
+	r.Admission = newAdmission(gauges{
+		memory: func() level {
+			r.readings++
+			return memoryLevel(host.Memory{Available: r.available, Total: 8 * gib})
+		},
+		disk: func() level { return level{r.diskAvailable, 256 * mib} },
 	}, func() float64 { return r.load }, func() time.Time { return r.clock })
-	r.unpaced = 100
+	r.unpaced, r.watching = 100, true // a test calls relieve itself
 	return r
 }
 
 // fill admits rollouts with a limit of 1 GiB until one does not fit.
 func (r *room) fill() (admitted []*ticket) {
-	for t := (&ticket{limit: gib}); r.enter(t); t = (&ticket{limit: gib}) {
+	for t := (&ticket{limits: oneGiB}); r.enter(t); t = (&ticket{limits: oneGiB}) {
 		admitted = append(admitted, t)
 	}
 	return admitted
@@ -54,7 +59,7 @@ func TestAdmissionFollowsMemoryInUse(t *testing.T) {
 	expect("they grew", 0, 0)
 
 	for _, done := range running {
-		r.leave(done, 100*mib)
+		r.leave(done, amounts{memory: 100 * mib})
 	}
 	r.clock, r.available, r.readings = r.clock.Add(rampUp), 7*gib, 0
 	expect("their peak is known", 45, 55)
@@ -69,17 +74,17 @@ func TestAdmissionFollowsMemoryInUse(t *testing.T) {
 
 func TestAdmissionAlwaysAdmitsOne(t *testing.T) {
 	r := newRoom(0)
-	leave, err := r.admit(t.Context(), "a", 100*gib, nil)
+	leave, err := r.admit(t.Context(), &ticket{limits: amounts{memory: 100 * gib}})
 	if err != nil {
 		t.Fatal(err)
 	}
 	brief, cancel := context.WithTimeout(t.Context(), 2*resample)
 	defer cancel()
-	if _, err := r.admit(brief, "a", gib, nil); err == nil {
+	if _, err := r.admit(brief, &ticket{limits: oneGiB}); err == nil {
 		t.Fatal("a full host admitted a second")
 	}
-	go leave(gib)
-	if _, err := r.admit(t.Context(), "a", gib, nil); err != nil {
+	go leave(oneGiB)
+	if _, err := r.admit(t.Context(), &ticket{limits: oneGiB}); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -87,7 +92,7 @@ func TestAdmissionAlwaysAdmitsOne(t *testing.T) {
 func TestAdmissionHoldsThousandsOfSmallForks(t *testing.T) {
 	r := newRoom(7 * gib)
 	for range 1000 {
-		if !r.enter(&ticket{limit: gib}) {
+		if !r.enter(&ticket{limits: oneGiB}) {
 			t.Fatalf("refused with %d running and %d MiB available", len(r.running), r.available/mib)
 		}
 		r.clock, r.available = r.clock.Add(rampUp), r.available-5*mib
@@ -129,9 +134,9 @@ func TestAdmissionSpacesStartsOnASaturatedHost(t *testing.T) {
 }
 
 func BenchmarkAdmission(b *testing.B) {
-	a := NewAdmission()
+	a := NewAdmission(b.TempDir())
 	for b.Loop() {
-		leave, _ := a.admit(b.Context(), "a", gib, nil)
-		leave(mib)
+		leave, _ := a.admit(b.Context(), &ticket{limits: oneGiB})
+		leave(amounts{memory: mib})
 	}
 }

@@ -50,10 +50,12 @@ type Runner struct {
 // sandbox. Apart from commit's own, it returns an error only for a fault of the
 // farm that deserves a retry, and then it has committed nothing.
 func (r *Runner) Run(ctx context.Context, rollout tasks.Rollout, commit func(tasks.Result) error) error {
-	row := tasks.NewResult(rollout)
+	return r.persist(ctx, rollout, func(ctx context.Context, l *life) error { return l.runAndCommit(ctx, r, commit) })
+}
+
+func (l *life) runAndCommit(ctx context.Context, r *Runner, commit func(tasks.Result) error) error {
+	row := l.row
 	row.StartedAt = time.Now().UTC()
-	l := r.newLife(rollout, &row)
-	defer l.end()
 	stopTape := l.openTape(r.Replay)
 	err := l.run(ctx, r)
 	stopTape()
@@ -61,10 +63,9 @@ func (r *Runner) Run(ctx context.Context, rollout tasks.Rollout, commit func(tas
 
 	var build *sandbox.BuildError
 	var task *scoring.TaskError
-	switch {
-	case ctx.Err() != nil:
-		// Whatever a cancelled sandbox seemed to say is no verdict.
-		return ctx.Err()
+	switch cause := l.cutShort(ctx); {
+	case cause != nil:
+		return cause
 	case errors.As(err, &build):
 		row.Status, row.Error = tasks.StatusError, build.Reason
 	case errors.As(err, &task):
@@ -72,8 +73,8 @@ func (r *Runner) Run(ctx context.Context, rollout tasks.Rollout, commit func(tas
 	case err != nil:
 		return err
 	}
-	makeValid(&row)
-	return commit(row)
+	makeValid(row)
+	return commit(*row)
 }
 
 func (l *life) run(ctx context.Context, r *Runner) (err error) {

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,6 +37,9 @@ type forks struct {
 	trace *trace.Recorder
 	// rulesChecked is set by the first command that has program rules.
 	rulesChecked bool
+	occupancy    occupancy
+	// verify fails once the files that they were forked from have been deleted.
+	verify func() error
 }
 
 // fork is one sandbox. Its commands learn of its way out, and their cost is counted.
@@ -58,6 +62,7 @@ func (f *forks) start(ctx context.Context, place **fork, snapshot sandbox.Snapsh
 		// Not wrapped: a fork that fails is the farm's fault, even if it "broke down".
 		return nil, fmt.Errorf("fork the snapshot: %v", err)
 	}
+	f.occupancy.add(box)
 	*place = &fork{Sandbox: box, forks: f, ports: &switchboard{box: box}}
 	return *place, nil
 }
@@ -102,7 +107,7 @@ func (f *forks) destroy(places ...**fork) {
 		if box := *place; box != nil {
 			box.disconnect()
 			box.ports.close()
-			if err := box.Destroy(); err != nil {
+			if err := f.occupancy.destroy(box.Sandbox); err != nil {
 				slog.Warn("could not destroy a sandbox", "rollout", f.row.RolloutID, "error", err)
 			}
 			*place = nil
@@ -175,7 +180,7 @@ func (f *fork) Exec(ctx context.Context, command process.Command) (process.Exit,
 	row.CPUMS += milliseconds(exit.CPU)
 	row.PeakMemory = max(row.PeakMemory, exit.PeakMemory)
 	f.record(command.Trace, exit.Report)
-	return exit, err
+	return exit, cmp.Or(f.forks.verify(), err)
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

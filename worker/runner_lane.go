@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/rollfarm/rollfarm/internal/layer"
@@ -18,13 +19,21 @@ type Borrowed struct {
 }
 
 // Borrow admits a rollout that has only a job and an environment, and lends its fork to use.
+// If use fails because the host has cut it short, it is called again with a new fork.
 func (r *Runner) Borrow(ctx context.Context, rollout tasks.Rollout, light bool, use func(Borrowed) error) error {
-	l := r.newLife(rollout, &tasks.Result{})
-	defer l.end()
+	return r.persist(ctx, rollout, func(ctx context.Context, l *life) error {
+		if err := l.lend(ctx, r, light, use); err != nil {
+			return cmp.Or(l.cutShort(ctx), err)
+		}
+		return nil
+	})
+}
+
+func (l *life) lend(ctx context.Context, r *Runner, light bool, use func(Borrowed) error) error {
 	if err := l.begin(ctx, r); err != nil {
 		return err
 	}
-	box, err := l.forks.forGrader(ctx, l.plain, sandbox.ForkOptions{Light: light}, rollout.Task.Environment.Network)
+	box, err := l.forks.forGrader(ctx, l.plain, sandbox.ForkOptions{Light: light}, l.rollout.Task.Environment.Network)
 	if err != nil {
 		return err
 	}

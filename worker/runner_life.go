@@ -42,13 +42,17 @@ type life struct {
 	// script and keep are those of a Replay.
 	script *model.Script
 	keep   bool
+	// crowded says that an earlier try was stopped for want of room.
+	crowded bool
 }
 
 func (r *Runner) newLife(rollout tasks.Rollout, row *tasks.Result) *life {
-	return &life{
+	l := &life{
 		rollout: rollout, row: row, tempDir: r.TempDir, controls: r.Controls,
 		forks: &forks{gateway: r.Egress, row: row}, site: layer.Site{Blobs: r.Blobs},
 	}
+	l.forks.verify = l.verify
+	return l
 }
 
 func (l *life) needsSandbox() bool {
@@ -108,12 +112,17 @@ func (l *life) acquire(ctx context.Context, snapshots Snapshots, environment tas
 
 func (l *life) admit(ctx context.Context, admission *Admission) error {
 	asked := time.Now()
-	leave, err := admission.admit(ctx, l.plain.Info().Digest, l.rollout.Task.Environment.Limits.Memory, l.forks.waiting)
+	limits, occupancy := l.rollout.Task.Environment.Limits, &l.forks.occupancy
+	t := &ticket{snapshot: l.plain.Info().Digest, limits: amounts{limits.Memory, limits.Disk}, crowded: l.crowded, idle: l.forks.waiting}
+	if occupancy.cancel != nil {
+		t.occupant = occupancy
+	}
+	leave, err := admission.admit(ctx, t)
 	if err == nil {
 		if l.row.QueueMS = milliseconds(time.Since(asked)); l.firstReply == nil {
 			l.row.StartedAt = time.Now().UTC()
 		}
-		l.releases = append(l.releases, func() { leave(l.row.PeakMemory) })
+		l.releases = append(l.releases, func() { leave(amounts{l.row.PeakMemory, occupancy.peakDisk}) })
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,8 +23,8 @@ import (
 // roomWait is how long a live sandbox waits for memory: until those before it show in the host's figures.
 const roomWait = rampUp + time.Second
 
-// ErrNoMemory means that the host has no memory for another live sandbox at present.
-var ErrNoMemory = errors.New("the worker is short of memory")
+// ErrNoMemory means that the host has no memory, or no disk, for another live sandbox at present.
+var ErrNoMemory = errors.New("the worker is short of memory or disk")
 
 var errClosed = errors.New("the sandbox has been destroyed")
 
@@ -109,7 +110,7 @@ func (l *lineage) newLife(s *Live) *life {
 
 // start forks a snapshot, once the host has room for about that much memory.
 func (l *lineage) start(ctx context.Context, snapshot sandbox.Snapshot, memory int64) (*Live, error) {
-	s := &Live{forks: &forks{gateway: l.runner.Egress, row: &tasks.Result{}}, leave: func(int64) {}}
+	s := &Live{forks: &forks{gateway: l.runner.Egress, row: &tasks.Result{}, verify: l.life.verify}, leave: func(int64) {}}
 	if admission := l.runner.Admission; admission != nil && memory > 0 {
 		waiting, cancel := context.WithTimeout(ctx, roomWait)
 		defer cancel()
@@ -154,7 +155,7 @@ func (s *Live) Exec(ctx context.Context, command process.Command) (process.Exit,
 	if exit.PeakMemory > s.peak.Load() {
 		s.peak.Store(exit.PeakMemory)
 	}
-	return exit, s.note(err)
+	return exit, s.note(cmp.Or(s.life.verify(), err))
 }
 
 // Put is as for any sandbox.

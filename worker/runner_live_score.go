@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -30,8 +31,9 @@ func (s *Live) grade(ctx context.Context, completion string) tasks.Result {
 	l := s.newLife(s)
 	l.rollout.Completion, l.leftRunning = completion, true // so no patch is made
 	defer s.forks.destroy(&s.forks.control, &s.forks.grader)
-	if err := l.run(ctx, s.runner); err != nil {
-		row.Status, row.Error = tasks.StatusError, err.Error()
+	err := l.run(ctx, s.runner)
+	if err = cmp.Or(l.verify(), err); err != nil {
+		row.Status, row.Error, row.Reward, row.Passed, row.Verdict = tasks.StatusError, err.Error(), nil, nil, ""
 		if task, ok := errors.AsType[*scoring.TaskError](err); ok {
 			row.GraderOutput = task.Output
 		}

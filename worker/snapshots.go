@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/rollfarm/rollfarm/internal/cache"
 	"github.com/rollfarm/rollfarm/scoring"
@@ -41,6 +42,10 @@ type SnapshotPool struct {
 	entries map[poolKey][]*pooled
 	// idle and failed have the least recently used first.
 	idle, failed []*pooled
+	// lostAt is when the cache was last found deleted.
+	lostAt time.Time
+	// lost has the snapshots that went with it and are not back, with the time of any failure to build one again.
+	lost map[poolKey]time.Time
 }
 
 type poolKey struct {
@@ -55,6 +60,8 @@ type pooled struct {
 	users int
 	// early says that Warm made it, and that no rollout has asked for it yet.
 	early bool
+	// retired says that its files were deleted.
+	retired bool
 
 	built    chan struct{}
 	snapshot sandbox.Snapshot
@@ -76,7 +83,7 @@ func NewSnapshotPool(runtime sandbox.Runtime, images *image.Store) *SnapshotPool
 	ctx, cancel := context.WithCancel(context.Background())
 	return &SnapshotPool{
 		runtimes: []OfferedRuntime{{Runtime: runtime}}, images: images, ctx: ctx, cancel: cancel,
-		turns: make(chan struct{}, buildsAtOnce), entries: map[poolKey][]*pooled{},
+		turns: make(chan struct{}, buildsAtOnce), entries: map[poolKey][]*pooled{}, lost: map[poolKey]time.Time{},
 	}
 }
 
@@ -108,9 +115,18 @@ func (p *SnapshotPool) acquire(ctx context.Context, job image.Job, runtime int, 
 		entry, ours, warm := p.enter(key, job, env, unsuited)
 		select {
 		case <-entry.built:
+			if loss := verify(entry.snapshot); entry.err == nil && loss != nil {
+				p.retire(entry, loss)
+				break
+			}
 			if entry.err == nil && (ours || p.adopt(ctx, job, entry)) {
 				p.images.Meter.Count(cache.KindSnapshot, warm)
-				return entry.snapshot, sync.OnceFunc(func() { p.release(entry) }), nil
+				release := sync.OnceFunc(func() { p.release(entry) })
+				if err := p.images.Host.Mend(); err != nil {
+					release()
+					return nil, nil, err
+				}
+				return entry.snapshot, release, nil
 			}
 			if ours {
 				p.release(entry)
@@ -176,6 +192,8 @@ func (p *SnapshotPool) release(entry *pooled) {
 	case entry.err != nil && !errors.As(entry.err, new(*sandbox.BuildError)):
 		p.forget(entry)
 	case entry.users > 0:
+	case entry.retired:
+		surplus = entry
 	case entry.err != nil:
 		if p.failed = append(p.failed, entry); len(p.failed) > maxRemembered {
 			p.forget(p.failed[0])
@@ -209,14 +227,15 @@ func (p *SnapshotPool) build(entry *pooled, job image.Job, env tasks.Environment
 		return p.ctx.Err()
 	}
 	runtime := p.runtimes[entry.key.runtime].Runtime
-	root, err := p.images.PrepareFor(p.ctx, job, env, runtime)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = root.Close() }()
-	entry.origins = root.Origins
-	entry.snapshot, err = runtime.Snapshot(p.ctx, Spec(root, env))
-	return err
+	return p.rebuild(entry, func(ctx context.Context) (sandbox.Snapshot, error) {
+		root, err := p.images.PrepareFor(ctx, job, env, runtime)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = root.Close() }()
+		entry.origins = root.Origins
+		return runtime.Snapshot(ctx, Spec(root, env))
+	})
 }
 
 // Spec describes the snapshot of env on its image.

@@ -73,7 +73,8 @@ func (l *life) settleIn(ctx context.Context, r *Runner, pool *SnapshotPool) (Sna
 	if runtime < 0 {
 		return nil, fmt.Errorf("this worker has no runtime with %s isolation", floor)
 	}
-	return placed{pool, image.Job{ID: l.rollout.JobID, Generation: l.rollout.Generation}, runtime}, nil
+	job := image.Job{ID: l.rollout.JobID, Generation: l.rollout.Generation, Owner: l.rollout.Owner}
+	return placed{pool, job, runtime}, nil
 }
 
 // blobs lists the stored files that may be laid into the rollout's sandboxes.

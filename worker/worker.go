@@ -37,8 +37,11 @@ type Worker struct {
 	Link   *bus.Link
 	Plans  PlanReader
 	Runner RolloutRunner
-	// Admission, if set, is the Runner's. While rollouts wait for memory, the worker asks for no more.
+	// Admission, if set, is the Runner's. While rollouts wait for room, the worker asks for no more.
 	Admission *Admission
+	// Check, if set, says why the host can run nothing, whatever the job. It is asked after a fault.
+	// The worker then hands its work back, at no cost in attempts, and takes none until Check passes.
+	Check func() error
 	// Mux, if set, serves the requests that servers make of this worker directly.
 	Mux *http.ServeMux
 	// Drain is how long its rollouts may run on once it is told to stop.
@@ -117,7 +120,7 @@ func (w *Worker) handle(c *claim, began time.Time) (committed bool, fault error)
 	rollout, fault := w.Plans.Rollout(ctx, work.Plan, work.Job, work.Index)
 	subject := func() string { return fmt.Sprintf("rollout %d of job %s", work.Index, work.Job) }
 	if fault == nil {
-		rollout.Attempt, rollout.Generation = work.Attempt, work.Generation
+		rollout.Attempt, rollout.Generation, rollout.Owner = work.Attempt, work.Generation, work.Owner
 		subject = func() string { return "task " + rollout.Task.ID }
 		fault = w.attempt(ctx, rollout, func(row tasks.Result) error {
 			row.Worker = w.Offer.Name
@@ -140,6 +143,9 @@ func (w *Worker) handle(c *claim, began time.Time) (committed bool, fault error)
 			w.report(fmt.Errorf("clean up after %s: %w", subject(), fault))
 		}
 		return true, nil
+	}
+	if !w.checkHost() {
+		return false, nil
 	}
 	fault = cmp.Or(fault, errors.New("the runner gave no result"))
 	w.metrics.faults.Inc()

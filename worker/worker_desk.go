@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -32,6 +33,8 @@ type desk struct {
 	interval time.Duration
 	beatNow  bool
 	draining bool
+	// unfit says that the host failed its last check.
+	unfit bool
 	// reserved counts the slots that Reserve has taken, and reservedThen those at the last report.
 	reserved, reservedThen int
 	holders                sync.WaitGroup
@@ -75,7 +78,7 @@ func (d *desk) follow(orders bus.Orders) {
 		for _, work := range orders.Start {
 			if d.held[work.Ref] != nil {
 				continue
-			} else if d.draining {
+			} else if d.draining || d.unfit {
 				d.unsent.Returned = append(d.unsent.Returned, work.Ref)
 				continue
 			}
@@ -92,6 +95,24 @@ func (d *desk) drain() {
 		d.draining, d.beatNow = true, true
 		d.handBack(func(*claim) bool { return true })
 	})
+}
+
+// checkHost reports whether the host is fit for work. While it is not, the scheduler takes it to be draining.
+func (w *Worker) checkHost() (fit bool) {
+	if w.Check == nil {
+		return true
+	}
+	d, problem, changed := &w.desk, w.Check(), false
+	d.change(func() {
+		if changed = d.unfit != (problem != nil); changed {
+			d.unfit, d.beatNow = problem != nil, true
+			d.handBack(func(*claim) bool { return true })
+		}
+	})
+	if changed && problem != nil {
+		w.report(fmt.Errorf("taking no work until this is mended: %w", problem))
+	}
+	return problem == nil
 }
 
 // Reserve takes a slot away from jobs until release is called. It never waits, and fails once the worker drains.
@@ -159,7 +180,9 @@ func (w *Worker) nextReport(beat bool) bus.Report {
 	r.Ahead = d.ahead
 	if beat || d.beatNow {
 		d.beatNow = false
-		r.Beat = &bus.Beat{Offer: w.Offer, Holding: slices.Collect(maps.Keys(d.held)), Warm: slices.Clone(d.warm), Draining: d.draining}
+		r.Beat = &bus.Beat{
+			Offer: w.Offer, Holding: slices.Collect(maps.Keys(d.held)), Warm: slices.Clone(d.warm), Draining: d.draining || d.unfit,
+		}
 	}
 	return r
 }
@@ -195,13 +218,16 @@ func (w *Worker) keepReporting(ctx context.Context) {
 		r := w.nextReport(beat)
 		err := w.Link.Report(r)
 		w.desk.mu.Lock()
-		wait := w.desk.interval
+		wait, unfit := w.desk.interval, w.desk.unfit
 		if u := &w.desk.unsent; err != nil { // so that no finished rollout is run again
 			u.Done, wait = append(u.Done, r.Done...), min(wait, firstInterval/4)
 		}
 		w.desk.mu.Unlock()
 		if r.Beat != nil || err != nil {
 			beats.Reset(wait)
+		}
+		if unfit && beat {
+			w.checkHost()
 		}
 	}
 }

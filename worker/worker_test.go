@@ -46,6 +46,7 @@ type queue struct {
 	errors chan string
 	plans  onePlan
 	drain  time.Duration
+	check  func() error
 }
 
 func newQueue(t *testing.T, rollouts int64, lease time.Duration) *queue {
@@ -77,7 +78,7 @@ func (q *queue) must(err error) {
 func (q *queue) start(name string, slots int, run runnerFunc) (stop func()) {
 	ctx, cancel := context.WithCancel(q.t.Context())
 	done := make(chan struct{})
-	w := &worker.Worker{Offer: bus.Offer{Name: name, Slots: slots}, Link: q.bus.Link(rand.Text()), Plans: q.plans, Runner: run, Drain: q.drain}
+	w := &worker.Worker{Offer: bus.Offer{Name: name, Slots: slots}, Link: q.bus.Link(rand.Text()), Plans: q.plans, Runner: run, Drain: q.drain, Check: q.check}
 	go func() {
 		defer close(done)
 		if err := w.Run(ctx); err != nil {
@@ -237,5 +238,26 @@ func TestWorkerOutlivesAPlanItCannotRead(t *testing.T) {
 	q.start("w", 1, commitZero)
 	if reason := <-q.errors; !strings.Contains(reason, fs.ErrNotExist.Error()) {
 		t.Error(reason)
+	}
+}
+
+func TestAWorkerWhoseHostIsUnfitSpendsNoAttempts(t *testing.T) {
+	q := newQueue(t, 1, 300*time.Millisecond)
+	var checks atomic.Int32
+	const mendedAt = 5 // more than a rollout has attempts
+	q.check = func() error {
+		if checks.Add(1) < mendedAt {
+			return errors.New("the cache cannot be written")
+		}
+		return nil
+	}
+	q.start("unfit", 1, func(_ context.Context, r tasks.Rollout, commit commitFunc) error {
+		if checks.Load() < mendedAt {
+			return errors.New("no snapshot")
+		}
+		return commitReward(r, 1, commit)
+	})
+	if row := q.next(); row.Attempt != 1 {
+		t.Errorf("it took %d attempts", row.Attempt)
 	}
 }

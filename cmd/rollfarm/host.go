@@ -15,7 +15,6 @@ import (
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker"
 	machine "github.com/rollfarm/rollfarm/worker/host"
-	"github.com/rollfarm/rollfarm/worker/image"
 	"github.com/rollfarm/rollfarm/worker/kernel"
 	"github.com/rollfarm/rollfarm/worker/sandbox/runtimes"
 )
@@ -32,7 +31,8 @@ type hostFlags struct {
 // register is for a command that runs its user's own job. Call it once RunE is set.
 func (f *hostFlags) register(cmd *cobra.Command) {
 	f.registerForWorker(cmd)
-	cmd.Flags().BoolVar(&f.network.distrustJob, "distrust-job", false, "require --allow-private even for private addresses that the job file names")
+	cmd.Flags().BoolVar(&f.network.distrustJob, "distrust-job", false,
+		"give the job no private address and no docker login, except by --allow-private and --lend-login")
 	holdBlobsDuring(cmd)
 }
 
@@ -70,13 +70,15 @@ func openHost(ctx context.Context, dir home.Dir, flags hostFlags, compiled datas
 	if err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
-	flags.images.keepUnderBudget(m)
-	images := &image.Store{Host: m, Blobs: dir.Blobs(), Network: buildNetwork(gateway)}
+	images := flags.images.store(m, dir.Blobs(), gateway)
+	if !flags.network.distrustJob {
+		images.Policy.TrustJob(compiled.Images)
+	}
 	if stateDir != "" {
 		images.PinDir = filepath.Join(stateDir, "pins")
 	}
 	h := &host{machine: m, snapshots: worker.NewSnapshotPool(chosen, images), concurrency: worker.DefaultSlots(compiled.Manifest.Agent)}
-	h.runner = &worker.Runner{Snapshots: h.snapshots, Blobs: dir.Blobs(), TempDir: m.RunDir, Egress: gateway, Admission: worker.NewAdmission()}
+	h.runner = &worker.Runner{Snapshots: h.snapshots, Blobs: dir.Blobs(), TempDir: m.RunDir, Egress: gateway, Admission: worker.NewAdmission(m.RunDir)}
 	return h, nil
 }
 

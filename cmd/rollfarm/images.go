@@ -15,16 +15,38 @@ import (
 
 	"github.com/rollfarm/rollfarm/internal/blob"
 	"github.com/rollfarm/rollfarm/internal/home"
+	"github.com/rollfarm/rollfarm/worker/egress"
 	machine "github.com/rollfarm/rollfarm/worker/host"
+	"github.com/rollfarm/rollfarm/worker/image"
 )
 
 const defaultBudgetHelp = "half of the room that its disk has for it, and at most 100GiB"
 
-// imageFlags say how this machine keeps images and snapshots.
-type imageFlags struct{ cacheSize sizeFlag }
+// imageFlags say how this machine gets and keeps images and snapshots.
+type imageFlags struct {
+	cacheSize sizeFlag
+	policy    image.Policy
+}
 
 func (f *imageFlags) register(cmd *cobra.Command) {
 	cmd.Flags().Var(&f.cacheSize, "cache-size", "keep the cache of images and snapshots under `SIZE` (default: "+defaultBudgetHelp+")")
+	cmd.Flags().Var(loanFlag{&f.policy}, "lend-login",
+		"let jobs that are not your own pull from `REGISTRY[/PATH][=USER,...]` with this host's docker login (repeatable)")
+}
+
+// loanFlag adds each of its values to a policy.
+type loanFlag struct{ policy *image.Policy }
+
+func (l loanFlag) Set(entry string) error { return l.policy.LendLogin(entry) }
+func (loanFlag) String() string           { return "" }
+func (loanFlag) Type() string             { return "stringArray" }
+
+// store trusts no job. It trims the host's cache from now on.
+func (f *imageFlags) store(m *machine.Host, blobs blob.Source, gateway *egress.Gateway) *image.Store {
+	f.keepUnderBudget(m)
+	policy := f.policy
+	policy.Gateway = gateway
+	return &image.Store{Host: m, Policy: &policy, Blobs: blobs, Network: buildNetwork(gateway)}
 }
 
 // keepUnderBudget trims the host's cache after each build.

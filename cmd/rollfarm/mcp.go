@@ -19,7 +19,6 @@ import (
 	"github.com/rollfarm/rollfarm/worker"
 	"github.com/rollfarm/rollfarm/worker/egress"
 	machine "github.com/rollfarm/rollfarm/worker/host"
-	"github.com/rollfarm/rollfarm/worker/image"
 	"github.com/rollfarm/rollfarm/worker/live"
 )
 
@@ -68,12 +67,12 @@ func serveMCPHere(ctx context.Context, flags hostFlags) (err error) {
 	if err != nil {
 		return err
 	}
-	flags.images.keepUnderBudget(m)
 	gateway := egress.New(policy, logRefusals(slog.Default()))
-	snapshots := worker.NewFarmPool([]worker.OfferedRuntime{{Runtime: chosen.Runtime, Isolation: chosen.Isolation}}, &image.Store{Host: m, Blobs: dir.Blobs(), Network: buildNetwork(gateway)})
+	images := flags.images.store(m, dir.Blobs(), gateway)
+	snapshots := worker.NewFarmPool([]worker.OfferedRuntime{{Runtime: chosen.Runtime, Isolation: chosen.Isolation}}, images)
 	defer func() { err = errors.Join(err, snapshots.Close()) }()
 	sandboxes := live.New(live.Config{
-		Runner: &worker.Runner{Snapshots: snapshots, Blobs: dir.Blobs(), TempDir: m.RunDir, Egress: gateway, Admission: worker.NewAdmission()},
+		Runner: &worker.Runner{Snapshots: snapshots, Blobs: dir.Blobs(), TempDir: m.RunDir, Egress: gateway, Admission: worker.NewAdmission(m.RunDir)},
 		Log:    slog.Default(),
 	})
 	defer sandboxes.Close()

@@ -20,6 +20,8 @@ import (
 type runMetrics struct {
 	registry *prometheus.Registry
 	server   http.Server
+	// mux takes further routes for the same address.
+	mux http.ServeMux
 }
 
 // openMetrics makes a registry, and serves it if address is not empty.
@@ -33,9 +35,8 @@ func openMetrics(address string, notice func(string)) (*runMetrics, error) {
 	if err != nil {
 		return nil, usagef("--metrics needs a free HOST:PORT, such as 127.0.0.1:9090: %w", err)
 	}
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}))
-	m.server.Handler, m.server.ReadHeaderTimeout = mux, 10*time.Second
+	m.mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}))
+	m.server.Handler, m.server.ReadHeaderTimeout = &m.mux, 10*time.Second
 	go func() { _ = m.server.Serve(listener) }()
 	notice(fmt.Sprintf("Metrics are at http://%s/metrics", listener.Addr()))
 	return m, nil

@@ -46,6 +46,8 @@ type serveOptions struct {
 	registry *prometheus.Registry
 	// workerID is that of this host's worker, once it has a link.
 	workerID atomic.Pointer[string]
+	// workerHealth is set before anyone can ask.
+	workerHealth func() error
 }
 
 func newServeCommand() *cobra.Command {
@@ -175,6 +177,7 @@ func (o *serveOptions) openLocalWorker(ctx, serving context.Context, dir home.Di
 	if err != nil {
 		return nil, fmt.Errorf("%w\nTo serve without running rollouts here, add --no-worker", err)
 	}
+	o.workerHealth = h.snapshots.Health
 	return func(ctx context.Context) error {
 		select {
 		case <-front.opened:

@@ -153,6 +153,9 @@ func (o *serveOptions) health(ctx context.Context, b *bus.Bus, hosts *direct.Hos
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
+	if err := o.workerHealth(); err != nil {
+		return fmt.Errorf("the server's own worker: %w", err)
+	}
 	if id := o.workerID.Load(); id == nil || !hosts.Has(ctx, *id) {
 		return errors.New("the server's own worker has not joined yet")
 	}

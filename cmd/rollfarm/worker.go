@@ -31,7 +31,7 @@ func newWorkerCommand() *cobra.Command {
 	}
 	o.remote.register(cmd)
 	o.worker.register(cmd)
-	cmd.Flags().StringVar(&o.metrics, "metrics", "", "serve Prometheus metrics at `HOST:PORT`")
+	cmd.Flags().StringVar(&o.metrics, "metrics", "", "serve Prometheus metrics and /healthz at `HOST:PORT`")
 	registerLogFlag(cmd, &o.logFormat)
 	return cmd
 }
@@ -59,6 +59,11 @@ func (o *workerOptions) work(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	metrics.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		if err := h.snapshots.Health(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		}
+	})
 	link, err := uplink.Join(ctx, farm, log)
 	if err != nil {
 		if ctx.Err() != nil { // told to stop while it waited

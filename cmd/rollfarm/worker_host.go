@@ -26,7 +26,6 @@ import (
 	"github.com/rollfarm/rollfarm/worker"
 	"github.com/rollfarm/rollfarm/worker/egress"
 	machine "github.com/rollfarm/rollfarm/worker/host"
-	"github.com/rollfarm/rollfarm/worker/image"
 	"github.com/rollfarm/rollfarm/worker/lane"
 	"github.com/rollfarm/rollfarm/worker/live"
 	"github.com/rollfarm/rollfarm/worker/sandbox/runtimes"
@@ -109,16 +108,16 @@ func openWorker(ctx context.Context, dir home.Dir, flags workerFlags, farm *clie
 		}
 	}
 
-	flags.host.images.keepUnderBudget(m)
 	supply := uplink.NewSupply(farm, fetchedDir(dir), fetchedBudget(dir, flags.host.images.cacheSize), log)
 	supply.Meter = cache.NewMeter(registry)
 	gateway := egress.New(policy, logRefusals(log))
-	images := &image.Store{Host: m, Blobs: supply, Network: buildNetwork(gateway), Fleet: supply, Meter: supply.Meter}
+	images := flags.host.images.store(m, supply, gateway)
+	images.Fleet, images.Meter = supply, supply.Meter
 	h := &workerHost{machine: m, snapshots: worker.NewFarmPool(offered, images), log: log}
-	runner := &worker.Runner{Snapshots: h.snapshots, Blobs: supply, TempDir: m.RunDir, Egress: gateway, Admission: worker.NewAdmission()}
+	runner := &worker.Runner{Snapshots: h.snapshots, Blobs: supply, TempDir: m.RunDir, Egress: gateway, Admission: worker.NewAdmission(m.RunDir)}
 	h.worker = &worker.Worker{
 		Offer: offer, Plans: plan.NewReader(supply), Runner: runner, Admission: runner.Admission, Drain: flags.drain, Metrics: registry,
-		Mux:     http.NewServeMux(),
+		Mux: http.NewServeMux(), Check: m.Check,
 		OnFault: func(err error) { log.Warn("fault", "error", err) },
 	}
 	lane.Mount(h.worker, *runner, m)

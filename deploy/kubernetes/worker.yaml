@@ -30,10 +30,11 @@ spec:
             - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: ROLLFARM_URL, value: "https://rollfarm.rollfarm.svc:7433"}
             - {name: ROLLFARM_CA, value: /etc/rollfarm/ca/ca.crt}
+            - {name: DOCKER_CONFIG, value: /etc/rollfarm/docker}
           ports:
             - {name: metrics, containerPort: 7434}
           readinessProbe:
-            httpGet: {path: /metrics, port: metrics}
+            httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
           livenessProbe:
             tcpSocket: {port: metrics}
@@ -46,9 +47,17 @@ spec:
             - {name: home, mountPath: /var/lib/rollfarm}
             - {name: token, mountPath: /etc/rollfarm/token, readOnly: true}
             - {name: ca, mountPath: /etc/rollfarm/ca, readOnly: true}
+            - {name: logins, mountPath: /etc/rollfarm/docker, readOnly: true}
       volumes:
         # Images and snapshots outlast the pod.
         - {name: home, hostPath: {path: /var/lib/rollfarm, type: DirectoryOrCreate}}
         - {name: token, secret: {secretName: rollfarm-worker, defaultMode: 256}}
         # The certificate alone: the server's key stays off these nodes.
         - {name: ca, configMap: {name: rollfarm-ca}}
+        # Registry logins. Jobs get none of them without --lend-login in args.
+        - name: logins
+          secret:
+            secretName: rollfarm-registries
+            optional: true
+            defaultMode: 256
+            items: [{key: .dockerconfigjson, path: config.json}]

@@ -93,6 +93,8 @@ type Work struct {
 	Plan        string `json:"plan"`
 	Environment string `json:"environment,omitempty"`
 	Attempt     int64  `json:"attempt"`
+	// Owner is the user whose job it is.
+	Owner string `json:"owner,omitempty"`
 	// Waited is its time in the queue.
 	Waited time.Duration `json:"waited"`
 }

@@ -33,6 +33,7 @@ const Depth = 5
 type Scope struct {
 	ID         string `json:"id"`
 	Generation int64  `json:"generation"`
+	Owner      string `json:"owner,omitempty"`
 }
 
 // Item is one completion to grade.

@@ -139,5 +139,6 @@ func keyOf(parts ...string) string {
 // A build that failed is tried again after some minutes.
 func scopeOf(owner, name string) lanewire.Scope {
 	now := time.Now().UTC()
-	return lanewire.Scope{ID: "lane-" + keyOf(owner, cmp.Or(name, now.Format(time.DateOnly))), Generation: now.Unix() / 300}
+	id := "lane-" + keyOf(owner, cmp.Or(name, now.Format(time.DateOnly)))
+	return lanewire.Scope{ID: id, Generation: now.Unix() / 300, Owner: owner}
 }

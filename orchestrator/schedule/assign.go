@@ -101,7 +101,10 @@ func (s *share) compare(other *share) int {
 }
 
 func (b *board) work(j *job, s *span, ref bus.Ref) bus.Work {
-	work := bus.Work{Ref: ref, First: s.first, Plan: j.plan, Environment: s.environment(ref.Index), Attempt: 1, Waited: b.now.Sub(s.opened)}
+	work := bus.Work{
+		Ref: ref, First: s.first, Plan: j.plan, Environment: s.environment(ref.Index),
+		Attempt: 1, Owner: j.terms.Owner, Waited: b.now.Sub(s.opened),
+	}
 	if t := j.troubles[ref.Index]; t != nil && t.attempts > 0 {
 		work.Attempt, work.Waited = t.attempts+1, max(0, b.now.Sub(t.due))
 	}

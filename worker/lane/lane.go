@@ -34,7 +34,7 @@ type lane struct {
 func Mount(w *worker.Worker, runner worker.Runner, machine *host.Host) {
 	batch, pacer := runner, newPacer(runtime.GOMAXPROCS(0))
 	batch.Pace, w.Runner = pacer.wait, &batch
-	runner.Admission = worker.NewAdmission() // of the same memory, but with no batch rollout in line
+	runner.Admission = worker.NewAdmission(machine.RunDir) // of the same memory, but with no batch rollout in line
 	l := &lane{
 		worker: w, runner: runner, pacer: pacer, ranks: machine.Cgroups().Rank(machine.RunDir, runtime.GOMAXPROCS(0)),
 		places: make(chan struct{}, lanewire.Depth*w.Offer.Slots), tasks: lru.New[*tasks.Task](rememberedTasks),
@@ -98,5 +98,5 @@ func (l *lane) serve(w http.ResponseWriter, r *http.Request, work func(ctx conte
 func rolloutFor(scope lanewire.Scope, task *tasks.Task) tasks.Rollout {
 	who := tasks.SamplesAgent()
 	who.Untraced = true // a trainer is waiting, and nothing would keep the trace
-	return tasks.Rollout{JobID: scope.ID, Generation: scope.Generation, Task: task, Agent: &who}
+	return tasks.Rollout{JobID: scope.ID, Generation: scope.Generation, Owner: scope.Owner, Task: task, Agent: &who}
 }

@@ -78,7 +78,8 @@ func (h *Host) start(ctx context.Context, r *request, order livewire.Order) (_ *
 	}
 	// An image's tag keeps its meaning for a day, and a build that failed is tried again after a minute.
 	rollout, now := *order.Rollout, time.Now().UTC()
-	rollout.JobID, rollout.Generation = "live-"+now.Format(time.DateOnly), now.Unix()/60
+	rollout.JobID, rollout.Generation = "live-"+now.Format(time.DateOnly)+"-"+r.user, now.Unix()/60
+	rollout.Owner = r.user
 	live, err := h.Runner.Open(ctx, rollout)
 	if err != nil {
 		return nil, err

@@ -19,7 +19,8 @@ os.environ.pop("ROLLFARM_CA", None)
 
 @pytest.fixture(scope="session")
 def shared_farm(tmp_path_factory):
-    with Farm(tmp_path_factory.mktemp("farm")) as farm:
+    # The peers' tests pull from a registry on loopback.
+    with Farm(tmp_path_factory.mktemp("farm"), "--allow-private", "127.0.0.1") as farm:
         yield farm
 
 

@@ -59,7 +59,8 @@ async def test_network_policies_are_enforced(image, tmp_path, monkeypatch):
 
     (tmp_path / "task").mkdir()
     policies = [("allowlist", ["127.0.0.1"], True), ("allowlist", ["localhost"], False), ("no-network", [], False)]
-    with serving(Greeter) as address, Farm(tmp_path, "--allow-private", address) as farm:
+    registry = image.partition("/")[0]
+    with serving(Greeter) as address, Farm(tmp_path, "--allow-private", address, "--allow-private", registry) as farm:
         monkeypatch.setenv("ROLLFARM_URL", farm.url)
         monkeypatch.setenv("ROLLFARM_TOKEN", TOKEN)
         for mode, hosts, reached in policies:
