@@ -47,7 +47,8 @@ func (c *check) load(ctx context.Context, digest string, into any, inspect func(
 		return unavailable(digest, err)
 	}
 	if info.Size() > maxJSON {
-		return invalid("blob %s is larger than %d MiB; move a task's bulk data to files, named with {from: PATH}", digest, maxJSON>>20)
+		return invalid("blob %s is larger than %d MiB; give a task fewer or smaller cases, or move its data to `files`",
+			digest, maxJSON>>20)
 	}
 	if err := jsonRoom.Acquire(ctx, info.Size()); err != nil {
 		return err
