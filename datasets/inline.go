@@ -182,7 +182,7 @@ func InlineCompletion(value json.RawMessage) (string, error) {
 		if _, depth := valueEnd(value); depth > maxNesting {
 			return "", errNesting
 		}
-		messages, err := appendCanonical(nil, value)
+		messages, err := appendSent(nil, value)
 		return string(messages), err
 	}
 	return "", errors.New(`expected text, or chat messages such as [{"role": "assistant", "content": TEXT}]`)

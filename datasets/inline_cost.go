@@ -2,6 +2,7 @@ package datasets
 
 import (
 	"encoding/json"
+	"errors"
 	"slices"
 
 	"github.com/rollfarm/rollfarm/internal/budget"
@@ -28,6 +29,16 @@ func checkValues(at tasks.Position, values int64, size int) error {
 		return at.Errorf("%v; send it in a set with `rollfarm taskset`", err)
 	}
 	return nil
+}
+
+// appendSent is appendCanonical, which writes six bytes for the two of \b and \f.
+func appendSent(out []byte, value json.RawMessage) ([]byte, error) {
+	limit := len(out) + len(value) + len(value)/4 + 1<<20
+	out, err := appendCanonical(out, value)
+	if err == nil && len(out) > limit {
+		err = errors.New("it has too many backspaces and form feeds; send binary data in base64")
+	}
+	return out, err
 }
 
 // bulk is the measure of a task's keys.
@@ -69,7 +80,7 @@ func (in *Inline) resolve(draft tasks.Draft, size int) (tasks.Task, error) {
 	// Resolve makes a tree of each cell. Metadata needs none, and so may have any number of values.
 	isMetadata := func(c tasks.Cell) bool { return c.Key == "metadata" && c.Value[0] == '{' }
 	if i := slices.IndexFunc(draft.Cells, isMetadata); i >= 0 {
-		text, err := appendCanonical(nil, draft.Cells[i].Value)
+		text, err := appendSent(nil, draft.Cells[i].Value)
 		if err != nil {
 			return tasks.Task{}, tasks.Position{File: draft.At.File, Key: draft.Cells[i].Column}.Errorf("%v", err)
 		}

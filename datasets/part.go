@@ -129,7 +129,11 @@ func (p Part) Metadata(key string) string {
 
 // Each passes on the rows in order, until visit returns false.
 func (p Part) Each(visit func(tasks.Result) bool) error {
-	return readPartRows(p.file, 16, func(r *row) bool { return visit(r.result()) })
+	batch := int64(16)
+	for _, group := range p.file.Metadata().RowGroups { // large rows come singly
+		batch = min(batch, 1+group.NumRows<<20/max(1, group.TotalByteSize))
+	}
+	return readPartRows(p.file, int(max(1, batch)), func(r *row) bool { return visit(r.result()) })
 }
 
 // ReadPartRewards is ReadPart for the few columns that statistics need: the

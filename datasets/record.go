@@ -283,7 +283,11 @@ func (r *record) rest() string {
 }
 
 func (r *record) canonical(out []byte, column string, value json.RawMessage) []byte {
-	out, err := appendCanonical(out, value)
+	write := appendCanonical
+	if r.sentSize > 0 {
+		write = appendSent
+	}
+	out, err := write(out, value)
 	if err != nil {
 		r.fail(column, "%v", err)
 	}

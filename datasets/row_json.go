@@ -1,14 +1,14 @@
 package datasets
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
-// RowEncoder writes rows as JSON objects, with the values that ExportJSONL gives.
+// RowEncoder gives rows as JSON objects, with the values that ExportJSONL gives.
 type RowEncoder struct{ columns []string }
 
 // NewRowEncoder keeps to the named columns, unless there are none.
@@ -21,17 +21,13 @@ func NewRowEncoder(columns []string) (RowEncoder, error) {
 	return RowEncoder{columns}, nil
 }
 
-// Encode adds one more key to the row's.
-func (e RowEncoder) Encode(row tasks.Result, key string, value any) (json.RawMessage, error) {
-	object, names := []byte{'{'}, append(slices.Clip(resultColumns), key)
-	for i, value := range append(exportValues(row), value) {
-		if name := names[i]; len(e.columns) == 0 || name == key || slices.Contains(e.columns, name) {
-			text, err := json.Marshal(value)
-			if err != nil {
-				return nil, fmt.Errorf("encode %s of rollout %s: %w", name, row.RolloutID, err)
-			}
-			object = fmt.Appendf(object, "%q:%s,", name, text)
+// Object is for jsonio.Encode.
+func (e RowEncoder) Object(row tasks.Result) jsonio.Object {
+	object := make(jsonio.Object, 0, len(resultColumns)+1)
+	for i, value := range exportValues(row) {
+		if name := resultColumns[i]; len(e.columns) == 0 || slices.Contains(e.columns, name) {
+			object = append(object, jsonio.Member{Key: name, Value: value})
 		}
 	}
-	return append(object[:len(object)-1], '}'), nil
+	return object
 }

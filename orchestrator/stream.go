@@ -3,9 +3,9 @@ package orchestrator
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"sync"
@@ -53,7 +53,9 @@ type Query struct {
 	// Wait is how long to wait if there are none yet.
 	Wait time.Duration
 	// Encode gives a row's form on the page. It supersedes if it was made by a retry.
-	Encode func(row tasks.Result, supersedes bool) (json.RawMessage, error)
+	Encode func(row tasks.Result, supersedes bool) (*io.SectionReader, error)
+	// Hold, if set, waits until there is memory to read rows.
+	Hold func() (release func(), err error)
 }
 
 // Page is the answer to a Query.
@@ -67,9 +69,10 @@ type Page struct {
 
 // Group is rows of one task, by sample.
 type Group struct {
-	TaskID     string            `json:"task_id"`
-	Results    []json.RawMessage `json:"results" nullable:"false"`
-	Supersedes bool              `json:"supersedes" doc:"A retry has replaced some of its rows"`
+	TaskID  string
+	Results []*io.SectionReader
+	// Supersedes says that a retry has replaced some of its rows.
+	Supersedes bool
 }
 
 // Read returns the next page of a job's results. Asking again with the same cursor is harmless.
@@ -114,6 +117,13 @@ func (s *Stream) readNow(ctx context.Context, id string, q Query) (Page, error) 
 	units, more, err := v.choose(ctx, had, q)
 	if err != nil {
 		return Page{}, err
+	}
+	if len(units) > 0 && q.Hold != nil {
+		release, err := q.Hold()
+		if err != nil {
+			return Page{}, err
+		}
+		defer release()
 	}
 	groups, err := v.render(ctx, units, q)
 	for ; errors.Is(err, errPageFull); groups, err = v.render(ctx, units, q) {
@@ -187,12 +197,12 @@ func (v *view) groupOf(ctx context.Context, index int64) (u unit, end int64, err
 func (v *view) render(ctx context.Context, units []unit, q Query) ([]Group, error) {
 	groups, places := make([]Group, len(units)), map[int64]place{}
 	for n, u := range units {
-		groups[n].Results = make([]json.RawMessage, len(u.places))
+		groups[n].Results = make([]*io.SectionReader, len(u.places))
 		for i, p := range u.places {
 			places[u.first+int64(i)] = p
 		}
 	}
-	size := 0
+	size := int64(0)
 	return groups, v.load(ctx, places, func(index int64, row tasks.Result) error {
 		n, exact := slices.BinarySearchFunc(units, index, func(u unit, index int64) int { return cmp.Compare(u.first, index) })
 		if !exact {
@@ -200,13 +210,16 @@ func (v *view) render(ctx context.Context, units []unit, q Query) ([]Group, erro
 		}
 		supersedes := places[index].generation > 0
 		encoded, err := q.Encode(row, supersedes)
+		if err != nil {
+			return err
+		}
 		g := &groups[n]
 		g.TaskID, g.Supersedes, g.Results[index-units[n].first] = row.TaskID, g.Supersedes || supersedes, encoded
-		if size += len(encoded); size > maxPageBytes && len(units) > 1 {
+		if size += encoded.Size(); size > maxPageBytes && len(units) > 1 {
 			return errPageFull
 		} else if size > maxGroupBytes {
 			return ErrGroupTooLarge
 		}
-		return err
+		return nil
 	})
 }

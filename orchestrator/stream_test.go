@@ -2,12 +2,13 @@ package orchestrator
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/rollfarm/rollfarm/internal/bus"
 	"github.com/rollfarm/rollfarm/internal/bus/bustest"
 	"github.com/rollfarm/rollfarm/internal/plan"
+	"github.com/rollfarm/rollfarm/internal/scratch"
 	"github.com/rollfarm/rollfarm/internal/store"
 	"github.com/rollfarm/rollfarm/tasks"
 )
@@ -79,8 +81,14 @@ func (s *streamed) collect(first int64) *collector {
 	return c
 }
 
-func tagOf(row tasks.Result, _ bool) (json.RawMessage, error) {
-	return []byte(row.RolloutID + " " + row.Stdout), nil
+func tagOf(row tasks.Result, _ bool) (*io.SectionReader, error) {
+	tag := row.RolloutID + " " + row.Stdout
+	return io.NewSectionReader(strings.NewReader(tag), 0, int64(len(tag))), nil
+}
+
+func textOf(row *io.SectionReader) string {
+	text, _ := scratch.ReadAll(row)
+	return string(text)
 }
 
 func TestAReaderGetsEachRowThatCountsOnce(t *testing.T) {
@@ -99,11 +107,11 @@ func TestAReaderGetsEachRowThatCountsOnce(t *testing.T) {
 			}
 			for _, group := range page.Groups {
 				if n := group.TaskID[0] - '0'; q.Groups && int64(len(group.Results)) != groupSizes[n] {
-					t.Fatalf("seed %d: task %d came as %s", seed, n, group.Results)
+					t.Fatalf("seed %d: task %d came with %d rows", seed, n, len(group.Results))
 				}
 				for _, row := range group.Results {
-					if !q.Groups || !group.Supersedes || got[string(row)] == 0 {
-						got[string(row)]++
+					if !q.Groups || !group.Supersedes || got[textOf(row)] == 0 {
+						got[textOf(row)]++
 					}
 				}
 			}
@@ -150,7 +158,7 @@ func TestAWaitingReaderGetsARowThatIsInNoPart(t *testing.T) {
 		pages <- page
 	}()
 	s.commit(5, "new", true)
-	if page := <-pages; len(page.Groups) != 1 || string(page.Groups[0].Results[0]) != "job-5 new" || page.Done {
+	if page := <-pages; len(page.Groups) != 1 || textOf(page.Groups[0].Results[0]) != "job-5 new" || page.Done {
 		t.Errorf("%+v", page)
 	}
 }

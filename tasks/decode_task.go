@@ -7,8 +7,15 @@ import (
 
 // inlineTask is a task of the job file, waiting for the job's other keys.
 type inlineTask struct {
-	draft Draft
+	at                             Position
+	id, prompt, solution, metadata string
+	files                          []File
 	layers
+}
+
+// draft is made late, since it is many times as large.
+func (t inlineTask) draft() Draft {
+	return Draft{At: t.at, Task: Task{ID: t.id, Prompt: t.prompt, Files: t.files, Solution: t.solution, Metadata: t.metadata}}
 }
 
 func (j *Job) readTasks(v value) (inline []inlineTask) {
@@ -24,21 +31,21 @@ func (j *Job) readTasks(v value) (inline []inlineTask) {
 	}
 	lines := map[string]int{}
 	for position, item := range v.items() {
-		t := inlineTask{draft: Draft{At: item.at, Task: Task{ID: strconv.Itoa(position)}}}
+		t := inlineTask{at: item.at, id: strconv.Itoa(position)}
 		idAt := item.at
 		item.object(keys{
-			"id":          func(v value) { t.draft.ID, idAt = argument(v), v.at },
-			"prompt":      into(&t.draft.Prompt, text),
-			"files":       into(&t.draft.Files, visibleFiles),
-			"solution":    into(&t.draft.Solution, text),
-			"metadata":    into(&t.draft.Metadata, metadata),
+			"id":          func(v value) { t.id, idAt = argument(v), v.at },
+			"prompt":      into(&t.prompt, text),
+			"files":       into(&t.files, visibleFiles),
+			"solution":    into(&t.solution, text),
+			"metadata":    into(&t.metadata, metadata),
 			"score":       into(&t.score, score),
 			"environment": into(&t.environment, environment),
 		})
-		if line, repeated := lines[t.draft.ID]; repeated {
-			v.d.fail(idAt, "duplicate id %q, first used on line %d; give each task its own", t.draft.ID, line)
+		if line, repeated := lines[t.id]; repeated {
+			v.d.fail(idAt, "duplicate id %q, first used on line %d; give each task its own", t.id, line)
 		} else {
-			lines[t.draft.ID] = idAt.Line
+			lines[t.id] = idAt.Line
 		}
 		inline = append(inline, t)
 	}

@@ -93,8 +93,9 @@ func ParseJob(file string, source []byte, store Store) (*Job, error) {
 	if _, ok := set["agent"]; !ok {
 		v.fail("the job has no agent; add agent, as %s", agentForms)
 	}
+	j.Tasks = slices.Grow(j.Tasks, len(inline))
 	for _, t := range inline {
-		j.Tasks = append(j.Tasks, j.resolve(d, t.draft, t.layers))
+		j.Tasks = append(j.Tasks, j.resolve(d, t.draft(), t.layers))
 	}
 	if d.faults > 0 {
 		return nil, d.err()

@@ -96,7 +96,7 @@ func (v value) entries() []entry {
 		v.fail(`expected a mapping, found %s; write "key: value" pairs`, v.found())
 		return nil
 	}
-	var all []entry
+	all := make([]entry, 0, len(v.node.Content)/2)
 	var merged []value
 	lines := map[string]int{}
 	for pair := range slices.Chunk(v.node.Content, 2) {

@@ -17,23 +17,26 @@ const leastGarbage = 40 << 20
 
 // steadyHeap holds from the first collection on. Go's default would collect a small
 // heap many times a second, and double a large one at its peak.
-var steadyHeap = sync.OnceFunc(func() {
+var steadyHeap = sync.OnceFunc(func() { allowGarbage(func(live uint64) uint64 { return leastGarbage + live/2 }) })
+
+// allowGarbage paces the collector from its first run on, unless GOGC does. It is for one call in a process.
+func allowGarbage(allowance func(live uint64) uint64) {
+	var pace func(current int)
+	pace = func(current int) {
+		sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+		metrics.Read(sample)
+		live := max(4<<20, sample[0].Value.Uint64())
+		// In steps, since each change stops the world.
+		percent := max(25, int(10*allowance(live)/live)*10)
+		if percent != current {
+			debug.SetGCPercent(percent)
+		}
+		runtime.AddCleanup(new([32]byte), pace, percent) // so again after the next collection
+	}
 	if os.Getenv("GOGC") == "" {
 		go func() {
 			lategc.Wait()
-			paceCollector(100)
+			pace(100)
 		}()
 	}
-})
-
-// paceCollector runs again after each collection.
-func paceCollector(current int) {
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(live)
-	// In steps, since each change stops the world.
-	percent := 50 + int(10*leastGarbage/max(4<<20, live[0].Value.Uint64()))*10
-	if percent != current {
-		debug.SetGCPercent(percent)
-	}
-	runtime.AddCleanup(new([32]byte), paceCollector, percent)
 }

@@ -105,7 +105,7 @@ func (o *serveOptions) serve(ctx context.Context) (err error) {
 	// The services outlast ctx by as long as this host's worker drains.
 	serving, stopServing := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer stopServing(nil)
-	go boundGarbage(serving)
+	boundGarbage()
 	front := newFront()
 	web := &http.Server{
 		Handler: front.api(), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 256 << 10,

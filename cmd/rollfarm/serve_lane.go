@@ -4,7 +4,6 @@ package main
 
 import (
 	"errors"
-	"path/filepath"
 
 	"github.com/rollfarm/rollfarm/datasets"
 	"github.com/rollfarm/rollfarm/internal/blob"
@@ -22,7 +21,7 @@ func (o *serveOptions) openLane(s *services, config lane.Config, blobs blob.Sink
 	if err != nil {
 		return nil, err
 	}
-	config.SpoolDir, config.Log = filepath.Join(o.state, "calls"), o.log
+	config.Log = o.log
 	l, err := lane.Open(s.ctx, config)
 	if err == nil {
 		s.onClose(l.Close)

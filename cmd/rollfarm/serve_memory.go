@@ -2,31 +2,12 @@
 
 package main
 
-import (
-	"context"
-	"os"
-	"runtime/debug"
-	"runtime/metrics"
-	"time"
-)
+import "sync"
 
-// garbageAllowance is what the heap may hold beyond what is live, until that is four times as much.
-const garbageAllowance = 128 << 20
+// A server's heap may hold half as much garbage as is live, within these bounds. The upper one gives way to a quarter.
+const leastServerGarbage, mostServerGarbage = 48 << 20, 128 << 20
 
-// boundGarbage keeps a burst of results from doubling the server's peak, as Go's default would. It returns when ctx ends.
-func boundGarbage(ctx context.Context) {
-	if os.Getenv("GOGC") != "" {
-		return
-	}
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	ticker := time.NewTicker(250 * time.Millisecond)
-	defer ticker.Stop()
-	for current := 100; ctx.Err() == nil; <-ticker.C {
-		metrics.Read(live)
-		// In steps, since each change stops the world.
-		if percent := int(max(25, min(100, 10*garbageAllowance/max(1, live[0].Value.Uint64())*10))); percent != current {
-			debug.SetGCPercent(percent)
-			current = percent
-		}
-	}
-}
+// boundGarbage keeps a large request or a burst of results from counting twice in the server's peak, as by Go's default.
+var boundGarbage = sync.OnceFunc(func() {
+	allowGarbage(func(live uint64) uint64 { return min(max(leastServerGarbage, live/2), mostServerGarbage) })
+})

@@ -16,6 +16,7 @@ import (
 	temporalclient "go.temporal.io/sdk/client"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
+	"github.com/rollfarm/rollfarm/internal/budget"
 	"github.com/rollfarm/rollfarm/internal/bus"
 	"github.com/rollfarm/rollfarm/internal/plan"
 	"github.com/rollfarm/rollfarm/internal/store/bucket"
@@ -130,14 +131,18 @@ func (o *serveOptions) start(s *services) error {
 		return err
 	}
 	sets := tasksets.New(door.Bus, blobs)
-	onDemand, err := o.openLane(s, lane.Config{Bus: door.Bus, Hosts: hosts, Tasksets: sets, Runs: results.Sub("runs"), Metrics: registry}, blobs)
+	memory, spoolDir := budget.New(budget.DefaultSize), filepath.Join(o.state, "calls")
+	onDemand, err := o.openLane(s, lane.Config{
+		Budget: memory, SpoolDir: spoolDir,
+		Bus: door.Bus, Hosts: hosts, Tasksets: sets, Runs: results.Sub("runs"), Metrics: registry,
+	}, blobs)
 	if err != nil {
 		return err
 	}
 	s.fleet = workers
 	s.api = api.New(api.Config{
 		Farm: farm, Stream: farm.NewStream(), Blobs: blobs, Store: results.Sub("_uploads"), Tokens: tokens, Audit: o.audit, RequireTokens: o.auth, Fleet: workers, Hosts: hosts,
-		Tasksets: sets, Lane: onDemand,
+		Tasksets: sets, Lane: onDemand, Budget: memory, SpoolDir: spoolDir,
 		Metrics: bothRegistries{registry, prometheus.Gatherers{registry, o.registry}}, Log: o.log, Rate: o.rate, Claims: api.NewClaims(door.Bus),
 		Health: func() error { return o.health(s.ctx, door.Bus, hosts) },
 	})

@@ -7,6 +7,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
@@ -22,7 +23,7 @@ var (
 
 // encode returns a result as compressed JSON, and the size of that JSON.
 func encode(result tasks.Result) (packed []byte, size int, err error) {
-	data, err := json.Marshal(result)
+	data, err := jsonio.Marshal(result)
 	if err != nil {
 		return nil, 0, fmt.Errorf("%w: %w", ErrBadResult, err)
 	}

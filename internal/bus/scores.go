@@ -5,11 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"strconv"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/rollfarm/rollfarm/tasks"
@@ -21,7 +19,7 @@ const (
 	// ScoresLast is how long a call's rows must stay in the log.
 	ScoresLast = 2 * keyLasts
 
-	// A row's subject goes on with RUN.CALL.INDEX, and that of its chunks with RUN.ID.
+	// A row's subject goes on with RUN.CALL.STRAND, and that of its chunks with RUN.ID.
 	runPrefix  = "rollfarm.v1.run."
 	callPrefix = "rollfarm.v1.call."
 
@@ -57,6 +55,8 @@ type Call struct {
 	// Run is empty if the rows are only for repeats of the call.
 	Run         string `json:"run,omitempty"`
 	Fingerprint string `json:"fingerprint"`
+	// Strands is how many subjects its rows share. Zero gives each row its own, named by its index.
+	Strands int `json:"strands,omitempty"`
 }
 
 // Claim returns the call that key stands for, which is the given one unless the key is in use.
@@ -88,42 +88,6 @@ func (s *Scores) place(run string) (jetstream.Stream, string) {
 		return s.calls, callPrefix + "-."
 	}
 	return s.runs, runPrefix + run + "."
-}
-
-// Add returns an item's row once that is in the log: the given one, unless it had one before.
-func (s *Scores) Add(ctx context.Context, call Call, index int, row tasks.Result, step *int64) (tasks.Result, error) {
-	data, size, err := encode(row)
-	if err != nil {
-		return row, err
-	}
-	_, prefix := s.place(call.Run)
-	msg := nats.NewMsg(prefix + call.ID + "." + strconv.Itoa(index))
-	msg.Data = data
-	if msg.Header.Set(sizeHeader, strconv.Itoa(size)); step != nil {
-		msg.Header.Set(stepHeader, strconv.FormatInt(*step, 10))
-	}
-	if err = storeChunks(ctx, s.js, prefix, msg); err == nil {
-		_, err = s.js.PublishMsg(ctx, msg, jetstream.WithExpectLastSequencePerSubject(0))
-	}
-	if isConflict(err) {
-		return s.Get(ctx, call, index)
-	} else if err != nil {
-		return row, fmt.Errorf("add to the log of scores: %w", err)
-	}
-	return row, nil
-}
-
-// Get returns an item's row. If it has none, the error wraps fs.ErrNotExist.
-func (s *Scores) Get(ctx context.Context, call Call, index int) (tasks.Result, error) {
-	stream, prefix := s.place(call.Run)
-	msg, err := stream.GetLastMsgForSubject(ctx, prefix+call.ID+"."+strconv.Itoa(index))
-	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		err = fs.ErrNotExist
-	}
-	if err != nil {
-		return tasks.Result{}, fmt.Errorf("read the log of scores: %w", err)
-	}
-	return Scored{stream, prefix, msg}.Load(ctx)
 }
 
 // Scored is one row of the log.

@@ -1,5 +1,5 @@
 // Package api is a farm's HTTP interface. Every route is added with operation or
-// handle, and so passes the same guard: origin, token, role, rate, size and audit.
+// handle, and so passes the same guard: origin, token, role, rate, size, memory and audit.
 package api
 
 import (
@@ -12,10 +12,9 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/rollfarm/rollfarm/internal/blob"
-	"github.com/rollfarm/rollfarm/internal/bus"
+	"github.com/rollfarm/rollfarm/internal/budget"
 	"github.com/rollfarm/rollfarm/internal/store"
 	"github.com/rollfarm/rollfarm/orchestrator"
 	"github.com/rollfarm/rollfarm/orchestrator/access"
@@ -58,7 +57,7 @@ type Config struct {
 	// Hosts reaches workers directly.
 	Hosts *direct.Hosts
 	// Claims counts live sandboxes against quotas. It is needed with Hosts.
-	Claims bus.Table[Claims]
+	Claims Claims
 	// Tasksets holds each user's named tasks.
 	Tasksets *tasksets.Sets
 	// Lane scores and runs code on demand.
@@ -68,6 +67,10 @@ type Config struct {
 	Metrics Registry
 	Log     *slog.Logger
 
+	// Budget bounds the memory of all requests together. The Lane should have the same one.
+	Budget *budget.Budget
+	// SpoolDir holds large bodies and answers, in files that have no name. Empty means the system's.
+	SpoolDir string
 	// MaxJobBytes bounds a job file; zero means 16 MiB.
 	MaxJobBytes int64
 	// MaxBlobBytes bounds an upload; zero means 16 GiB.
@@ -84,8 +87,6 @@ type server struct {
 	metrics      requestMetrics
 	requests     *access.Limiter
 	failedLogins *access.Limiter
-	// compiling bounds the memory that job files and plans take while they are checked.
-	compiling *semaphore.Weighted
 }
 
 // New returns the handler of every route.
@@ -94,6 +95,7 @@ func New(config Config) http.Handler { return newServer(config) }
 func newServer(config Config) *server {
 	config.MaxJobBytes = cmp.Or(config.MaxJobBytes, 16<<20)
 	config.MaxBlobBytes = cmp.Or(config.MaxBlobBytes, 16<<30)
+	config.Budget = cmp.Or(config.Budget, budget.New(budget.DefaultSize))
 	config.Rate = cmp.Or(config.Rate, 200)
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	if config.Metrics == nil {
@@ -103,7 +105,6 @@ func newServer(config Config) *server {
 		Config: config, mux: http.NewServeMux(), metrics: newRequestMetrics(config.Metrics),
 		requests:     access.NewLimiter(config.Rate, max(1, int(5*config.Rate))),
 		failedLogins: access.NewLimiter(1, 20),
-		compiling:    semaphore.NewWeighted(4),
 	}
 	s.huma = newHuma(s)
 	s.unmatched = s.guard("other", rule{anyone: true, quiet: true}, http.HandlerFunc(s.noRoute))

@@ -42,7 +42,7 @@ type browser struct {
 }
 
 func (s *server) addDashboard() {
-	b, read := browser{s, browse.NewLibrary(indexBytes)}, rule{role: access.Viewer, target: "id"}
+	b, read := browser{s, browse.NewLibrary(indexBytes)}, rule{role: access.Viewer, cost: readingCost, target: "id"}
 	s.handle("GET /{$}", rule{anyone: true}, web.Handler())
 	operation(s, "GET /v1/whoami", "getVisitor", "Say whose token this is", rule{anyone: true}, func(ctx context.Context, _ *struct{}) (*reply[Visitor], error) {
 		who := access.From(ctx)

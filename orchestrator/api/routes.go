@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -10,6 +11,8 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
+	"github.com/rollfarm/rollfarm/internal/budget"
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/orchestrator/access"
 )
 
@@ -28,6 +31,14 @@ type rule struct {
 	pathToken string
 	// maxBody is in bytes. Zero means defaultMaxBody.
 	maxBody int64
+	// streamed hands the body on as it comes. The handler must keep little of it in memory, or see to the budget itself.
+	streamed bool
+	// anyText says that the body may not be JSON, so the handler must bound its values.
+	anyText bool
+	// cost is the memory that a request may take beyond what follows from its body.
+	cost int64
+	// budget, if set, is used in place of the server's.
+	budget *budget.Budget
 	// unmetered frees the route of the limit on rate.
 	unmetered bool
 	// quiet keeps what succeeds out of the audit log, where otherwise all but GET and HEAD goes.
@@ -50,6 +61,9 @@ func (in *StreamedBody) Resolve(ctx huma.Context) []error {
 
 // handle adds a plain handler, which the OpenAPI document leaves out. The pattern is one of http.ServeMux.
 func (s *server) handle(pattern string, r rule, handler http.Handler) {
+	if !r.streamed && r.maxBody != unbounded {
+		handler = s.withinBudget(r, handler)
+	}
 	s.mux.Handle(pattern, s.guard(pattern, r, handler))
 }
 
@@ -89,10 +103,20 @@ func operation[I, O any](s *server, pattern, id, summary string, r rule, handler
 func newHuma(s *server) huma.API {
 	config := huma.DefaultConfig("rollfarm", "1")
 	config.OpenAPIPath, config.DocsPath, config.SchemasPath, config.CreateHooks = "", "", "", nil
+	format := huma.Format{Marshal: writeJSON, Unmarshal: json.Unmarshal}
+	config.Formats = map[string]huma.Format{"application/json": format, "json": format}
 	config.RejectUnknownQueryParameters = true
 	config.Transformers = []huma.Transformer{wholeDetail}
 	config.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}}
 	return huma.NewAPI(config, adapter{s})
+}
+
+func writeJSON(w io.Writer, value any) error {
+	err := jsonio.Encode(w, value)
+	if err == nil {
+		_, err = io.WriteString(w, "\n")
+	}
+	return err
 }
 
 // adapter puts huma's operations behind the guard.

@@ -21,7 +21,7 @@ func (s *server) addRunCode() {
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = io.WriteString(w, `"pong"`)
 	})
-	r := rule{role: access.User, maxBody: lane.MaxProgram, unmetered: true, quiet: true}
+	r := rule{role: access.User, maxBody: lane.MaxProgram, streamed: true, unmetered: true, quiet: true}
 	s.handle("POST /run_code", r, run)
 	s.handle("GET /v1/ping", r, ping)
 	r.pathToken = "token"

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"net/http"
 	"slices"
@@ -14,7 +15,9 @@ import (
 
 	"github.com/rollfarm/rollfarm/internal/blob"
 	"github.com/rollfarm/rollfarm/internal/bus"
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/internal/livewire"
+	"github.com/rollfarm/rollfarm/internal/scratch"
 	"github.com/rollfarm/rollfarm/orchestrator/access"
 	"github.com/rollfarm/rollfarm/orchestrator/schedule"
 	"github.com/rollfarm/rollfarm/orchestrator/tasksets"
@@ -36,6 +39,12 @@ type sandboxes struct {
 	claiming [16]sync.Mutex
 }
 
+// keptOrder has its rollout as JSON.
+type keptOrder struct {
+	livewire.Order
+	Rollout jsonio.Raw `json:"rollout"`
+}
+
 func (s *sandboxes) create(w http.ResponseWriter, r *http.Request) error {
 	var order livewire.Order
 	if err := livewire.Decode(r.Body, &order.SandboxRequest); err != nil {
@@ -46,14 +55,26 @@ func (s *sandboxes) create(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	// An environment may take minutes to build, and the task waits for that on disk.
+	kept := &scratch.Spool{Dir: s.SpoolDir}
+	defer kept.Close()
+	rollout, err := kept.Add(func(w io.Writer) error { return jsonio.Encode(w, order.Rollout) })
+	if err != nil {
+		return err
+	}
+	order.Rollout = nil
+	letGo(ctx)
 	for i, began := 0, time.Now(); i < len(workers) && (i == 0 || time.Since(began) < placingTime); i++ {
 		order.ID = livewire.NewID(workers[i])
 		describe(ctx, order.ID, "")
-		var made livewire.Sandbox
-		err = s.withinQuota(ctx, []string{order.ID}, func() error { return s.ask(ctx, workers[i], "POST /v1/sandboxes", order, &made) })
+		var made *io.SectionReader
+		err = s.withinQuota(ctx, []string{order.ID}, func() (err error) {
+			made, err = s.exchange(ctx, workers[i], "POST /v1/sandboxes", keptOrder{order, jsonio.Raw{From: scratch.Reread(rollout)}}, kept)
+			return err
+		})
 		if err == nil {
-			w.Header().Set("Location", "/v1/sandboxes/"+made.ID)
-			return livewire.Write(w, http.StatusCreated, made)
+			w.Header().Set("Location", "/v1/sandboxes/"+order.ID)
+			return livewire.Write(w, http.StatusCreated, jsonio.Raw{From: made})
 		}
 		if livewire.SandboxLost.Has(err) || errors.Is(err, errUnreachable) {
 			began, err = time.Now(), livewire.NoRoom.Errorf("the worker went away while it started the sandbox; try again")
@@ -107,11 +128,7 @@ func idsOf(workers []schedule.WorkerStatus) (ids []string) {
 }
 
 func (s *sandboxes) inline(ctx context.Context, asked livewire.SandboxRequest) (*tasks.Rollout, error) {
-	if err := s.compiling.Acquire(ctx, 1); err != nil {
-		return nil, err
-	}
 	rollout, err := asked.Inline(ctx)
-	s.compiling.Release(1)
 	if err != nil || rollout.Task.Environment.Image.Context == "" {
 		return rollout, err
 	}
@@ -132,6 +149,7 @@ func (s *sandboxes) fork(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	ctx, id := r.Context(), r.PathValue("id")
+	letGo(ctx)
 	worker, err := s.reach(ctx, id)
 	if err != nil {
 		return err
@@ -139,13 +157,18 @@ func (s *sandboxes) fork(w http.ResponseWriter, r *http.Request) error {
 	for range count {
 		order.IDs = append(order.IDs, livewire.NewID(worker))
 	}
-	var forks livewire.Forks
-	err = s.withinQuota(ctx, order.IDs, func() error { return s.ask(ctx, worker, "POST /v1/sandboxes/"+id+"/fork", order, &forks) })
+	kept := &scratch.Spool{Dir: s.SpoolDir}
+	defer kept.Close()
+	var forks *io.SectionReader // each repeats the task's prompt
+	err = s.withinQuota(ctx, order.IDs, func() (err error) {
+		forks, err = s.exchange(ctx, worker, "POST /v1/sandboxes/"+id+"/fork", order, kept)
+		return err
+	})
 	if err != nil {
 		return s.brokeOff(ctx, worker, err)
 	}
 	describe(ctx, id, "made "+strings.Join(order.IDs, " "))
-	return livewire.Write(w, http.StatusCreated, forks)
+	return livewire.Write(w, http.StatusCreated, jsonio.Raw{From: forks})
 }
 
 func (s *sandboxes) destroy(w http.ResponseWriter, r *http.Request) error {

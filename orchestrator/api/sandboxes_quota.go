@@ -16,15 +16,53 @@ import (
 	"github.com/rollfarm/rollfarm/orchestrator/access"
 )
 
-// claimTime is how long a claim stands although its worker has not heard of it.
-const claimTime = time.Minute
+const (
+	// claimTime is how long a claim stands although its worker has not heard of it.
+	claimTime = time.Minute
+	// maxClaims is how many may gather before they are turned into counts. A tally must fit one NATS message.
+	maxClaims = 512
+)
 
-// Claims are the sandboxes that count against one user's quota, each with the time of its claim.
-// Those that have ended are weeded out only when the quota seems used up, so no worker need report them.
-type Claims map[string]time.Time
+// tally is what counts against one user's quota. It may be too high, and is put
+// right when the quota seems used up, so no worker need report the sandboxes that end.
+type tally struct {
+	// Claims has the sandboxes that no count covers yet, each with the time of its claim.
+	Claims map[string]time.Time `json:"claims"`
+	// Counts has the user's other sandboxes, by worker.
+	Counts map[string]int `json:"counts"`
+}
 
-// NewClaims returns the table that all servers of a farm share.
-func NewClaims(b *bus.Bus) bus.Table[Claims] { return bus.NewTable[Claims](b, "sandbox-claims-v1") }
+func (t *tally) total() int {
+	total := len(t.Claims)
+	for _, count := range t.Counts {
+		total += count
+	}
+	return total
+}
+
+// Claims holds each user's tally, for all servers of a farm.
+type Claims struct {
+	tallies bus.Table[tally]
+	// first has what 0.1.0 stored: claims alone. A user's tally starts from them.
+	first bus.Table[map[string]time.Time]
+}
+
+// NewClaims returns those on b.
+func NewClaims(b *bus.Bus) Claims {
+	return Claims{bus.NewTable[tally](b, "sandbox-claims-v2"), bus.NewTable[map[string]time.Time](b, "sandbox-claims-v1")}
+}
+
+func (c Claims) get(ctx context.Context, key string) (tally, bus.Revision, error) {
+	t, revision, err := c.tallies.Get(ctx, key)
+	if errors.Is(err, fs.ErrNotExist) {
+		t.Counts = map[string]int{}
+		t.Claims, _, err = c.first.Get(ctx, key)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		t.Claims, err = map[string]time.Time{}, nil
+	}
+	return t, revision, err
+}
 
 // withinQuota calls start if the caller may have these sandboxes too.
 func (s *sandboxes) withinQuota(ctx context.Context, ids []string, start func() error) error {
@@ -32,15 +70,15 @@ func (s *sandboxes) withinQuota(ctx context.Context, ids []string, start func() 
 	if quota == 0 {
 		return start()
 	}
-	err := s.changeClaims(ctx, func(claims Claims) error {
-		if len(claims)+len(ids) > quota {
-			s.weed(ctx, claims)
+	err := s.changeTally(ctx, func(t *tally) error {
+		if full := t.total()+len(ids) > quota; full || len(t.Claims) > maxClaims {
+			s.recount(ctx, t, full)
 		}
-		if len(claims)+len(ids) > quota {
-			return livewire.Quota.Errorf("you have %d sandboxes, and %d more would pass your quota of %d; destroy some, or ask an admin for more", len(claims), len(ids), quota)
+		if t.total()+len(ids) > quota {
+			return livewire.Quota.Errorf("you have %d sandboxes, and %d more would pass your quota of %d; destroy some, or ask an admin for more", t.total(), len(ids), quota)
 		}
 		for _, id := range ids {
-			claims[id] = time.Now()
+			t.Claims[id] = time.Now()
 		}
 		return nil
 	})
@@ -48,29 +86,26 @@ func (s *sandboxes) withinQuota(ctx context.Context, ids []string, start func() 
 		return err
 	}
 	if err = start(); errors.As(err, new(*livewire.Failure)) { // so it is certain that none was made
-		_ = s.changeClaims(ctx, func(claims Claims) error {
-			maps.DeleteFunc(claims, func(id string, _ time.Time) bool { return slices.Contains(ids, id) })
+		_ = s.changeTally(ctx, func(t *tally) error {
+			maps.DeleteFunc(t.Claims, func(id string, _ time.Time) bool { return slices.Contains(ids, id) })
 			return nil
 		})
 	}
 	return err
 }
 
-func (s *sandboxes) changeClaims(ctx context.Context, change func(Claims) error) error {
+func (s *sandboxes) changeTally(ctx context.Context, change func(*tally) error) error {
 	user := []byte(access.From(ctx).User)
 	mu, key := &s.claiming[crc32.ChecksumIEEE(user)%uint32(len(s.claiming))], markOf(blob.Digest(user))
 	mu.Lock()
 	defer mu.Unlock()
 	for {
-		claims, revision, err := s.Claims.Get(ctx, key)
-		if errors.Is(err, fs.ErrNotExist) {
-			claims, err = Claims{}, nil
+		t, revision, err := s.Claims.get(ctx, key)
+		if err == nil {
+			err = change(&t)
 		}
 		if err == nil {
-			err = change(claims)
-		}
-		if err == nil {
-			_, err = s.Claims.Swap(ctx, key, claims, revision)
+			_, err = s.Claims.tallies.Swap(ctx, key, t, revision)
 		}
 		if !errors.Is(err, bus.ErrConflict) {
 			return err
@@ -78,10 +113,15 @@ func (s *sandboxes) changeClaims(ctx context.Context, change func(Claims) error)
 	}
 }
 
-// weed drops the claims of sandboxes that have ended, or never began.
-func (s *sandboxes) weed(ctx context.Context, claims Claims) {
+// recount asks the workers that have claims, or else all that the tally names.
+func (s *sandboxes) recount(ctx context.Context, t *tally, all bool) {
 	byWorker := map[string][]string{}
-	for id := range claims {
+	for worker := range t.Counts {
+		if all {
+			byWorker[worker] = nil
+		}
+	}
+	for id := range t.Claims {
 		worker := livewire.WorkerOf(id)
 		byWorker[worker] = append(byWorker[worker], id)
 	}
@@ -89,20 +129,47 @@ func (s *sandboxes) weed(ctx context.Context, claims Claims) {
 	var asking sync.WaitGroup
 	for worker, ids := range byWorker {
 		asking.Go(func() {
-			probe, cancel := context.WithTimeout(ctx, probeTime)
-			defer cancel()
-			var census map[string]bool
-			err := s.ask(probe, worker, "POST "+livewire.CensusPath, ids, &census)
+			running, census, err := s.survey(ctx, worker, ids)
 			gone := err != nil && s.gone(ctx, worker)
 			mu.Lock()
 			defer mu.Unlock()
+			count := len(running)
+			if err != nil {
+				count = t.Counts[worker]
+			}
 			for _, id := range ids {
 				alive, known := census[id]
-				if gone || err == nil && !alive && (known || time.Since(claims[id]) > claimTime) {
-					delete(claims, id)
+				old := time.Since(t.Claims[id]) > claimTime
+				if err != nil && old { // it may be alive, until the worker says otherwise
+					count++
 				}
+				if gone || running[id] || !alive && (known || old) {
+					delete(t.Claims, id)
+				}
+			}
+			if t.Counts[worker] = count; gone || count == 0 {
+				delete(t.Counts, worker)
 			}
 		})
 	}
 	asking.Wait()
+}
+
+// survey returns the caller's running sandboxes on a worker, and a census of ids, which covers those that are starting.
+func (s *sandboxes) survey(ctx context.Context, worker string, ids []string) (running, census map[string]bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*probeTime)
+	defer cancel()
+	var list struct{ Sandboxes []struct{ ID, Owner string } }
+	if err := s.ask(ctx, worker, "GET /v1/sandboxes", nil, &list); err != nil {
+		return nil, nil, err
+	} else if err := s.ask(ctx, worker, "POST "+livewire.CensusPath, ids, &census); err != nil {
+		return nil, nil, err
+	}
+	running = map[string]bool{}
+	for _, box := range list.Sandboxes {
+		if box.Owner == access.From(ctx).User {
+			running[box.ID] = true
+		}
+	}
+	return running, census, nil
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"slices"
 	"strings"
@@ -16,7 +17,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/internal/livewire"
+	"github.com/rollfarm/rollfarm/internal/scratch"
 	"github.com/rollfarm/rollfarm/orchestrator/access"
 )
 
@@ -59,28 +62,43 @@ func (s *sandboxes) send(ctx context.Context, worker, route string, body io.Read
 	return nil, livewire.ReadFailure(response)
 }
 
-// ask is send for JSON. in and out may be nil.
-func (s *sandboxes) ask(ctx context.Context, worker, route string, in, out any) error {
+// exchange is send for JSON of any size, which passes through kept both ways. in may be nil.
+func (s *sandboxes) exchange(ctx context.Context, worker, route string, in any, kept *scratch.Spool) (*io.SectionReader, error) {
 	var body io.Reader
 	if in != nil {
-		data, err := json.Marshal(in)
-		if err != nil {
-			return err
+		question, err := kept.Add(func(w io.Writer) error { return jsonio.Encode(w, in) })
+		if body = question; err == nil && question.Size() <= smallBody { // it then travels with its header
+			var data []byte
+			data, err = scratch.ReadAll(question)
+			body = bytes.NewReader(data)
 		}
-		body = bytes.NewReader(data)
+		if err != nil {
+			return nil, err
+		}
 	}
 	response, err := s.send(ctx, worker, route, body)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { _ = response.Body.Close() }()
-	data, err := io.ReadAll(response.Body)
-	if err != nil {
-		return fmt.Errorf("%w: %v", errUnreachable, err)
-	} else if out == nil || len(data) == 0 {
-		return nil
+	return kept.Add(func(w io.Writer) error {
+		_, err := io.Copy(w, response.Body)
+		if err != nil && !errors.As(err, new(*fs.PathError)) {
+			err = fmt.Errorf("%w: %v", errUnreachable, err)
+		}
+		return err
+	})
+}
+
+// ask is exchange for a small answer. out may be nil too.
+func (s *sandboxes) ask(ctx context.Context, worker, route string, in, out any) error {
+	kept := &scratch.Spool{Dir: s.SpoolDir}
+	defer kept.Close()
+	answer, err := s.exchange(ctx, worker, route, in, kept)
+	if err != nil || out == nil || answer.Size() == 0 {
+		return err
 	}
-	return json.Unmarshal(data, out)
+	return json.NewDecoder(answer).Decode(out)
 }
 
 // askAll returns the answers of the workers that do not refuse, by worker.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/rollfarm/rollfarm/internal/budget"
 	"github.com/rollfarm/rollfarm/internal/livewire"
 	"github.com/rollfarm/rollfarm/orchestrator/access"
 	"github.com/rollfarm/rollfarm/orchestrator/mcp"
@@ -36,7 +37,7 @@ func (s *server) addSandboxes() {
 	// A trainer makes thousands of calls a second. Only those that make or end something are audited.
 	look := rule{role: access.Viewer, unmetered: true, target: "id"}
 	audited := rule{role: access.User, unmetered: true, target: "id", maxBody: s.MaxJobBytes}
-	use := rule{role: access.User, unmetered: true, quiet: true, target: "id", maxBody: livewire.MaxJSON}
+	use := rule{role: access.User, unmetered: true, quiet: true, target: "id", maxBody: livewire.MaxJSON, streamed: true}
 	upload := use
 	upload.maxBody = livewire.MaxFile
 
@@ -71,8 +72,9 @@ func (s *server) addSandboxes() {
 		s.handle(route.pattern, route.rule, fallible(s, route.handle))
 		s.huma.OpenAPI().AddOperation(route.operation(s))
 	}
-	// Each tool calls the routes above, through their guard.
-	s.handle("/mcp", rule{role: access.User, unmetered: true, quiet: true, maxBody: mcp.MaxMessage}, mcp.Handler(s))
+	// Each tool calls the routes above, through their guard. It holds its memory meanwhile, so that cannot come from their budget.
+	tools := rule{role: access.User, unmetered: true, quiet: true, maxBody: mcp.MaxMessage, budget: budget.New(budget.DefaultSize)}
+	s.handle("/mcp", tools, mcp.Handler(s))
 }
 
 func (route liveRoute) handle(w http.ResponseWriter, r *http.Request) error {

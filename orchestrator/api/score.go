@@ -37,7 +37,8 @@ func (s *server) addLane() {
 	}
 	s.addRunCode()
 	// The lane bounds what each user has waiting, in place of a rate.
-	operation(s, "POST /v1/score", "score", "Score completions, ahead of jobs", rule{role: access.User, maxBody: lane.MaxBody, unmetered: true, quiet: true}, s.score,
+	r := rule{role: access.User, maxBody: lane.MaxBody, streamed: true, unmetered: true, quiet: true}
+	operation(s, "POST /v1/score", "score", "Score completions, ahead of jobs", r, s.score,
 		func(op *huma.Operation) {
 			op.Responses = map[string]*huma.Response{"default": problemResponse(s), "200": {
 				Description: "A result for each item",
@@ -52,6 +53,7 @@ func laneProblem(err error) error {
 	for kind, status := range map[error]int{
 		lane.ErrInvalid: http.StatusUnprocessableEntity, lane.ErrKeyReused: http.StatusConflict,
 		lane.ErrBusy: http.StatusTooManyRequests, tasksets.ErrNoSet: http.StatusNotFound,
+		lane.ErrTooLarge: http.StatusRequestEntityTooLarge,
 	} {
 		if errors.Is(err, kind) {
 			return problem(status, "%v", err)

@@ -14,6 +14,8 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/rollfarm/rollfarm/datasets"
+	"github.com/rollfarm/rollfarm/internal/budget"
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/internal/plan"
 	"github.com/rollfarm/rollfarm/orchestrator"
 	"github.com/rollfarm/rollfarm/orchestrator/access"
@@ -53,7 +55,8 @@ type submitOutput struct {
 }
 
 func (s *server) addSubmit() {
-	operation(s, "POST /v1/jobs", "submitJob", "Submit a job", rule{role: access.User, maxBody: s.MaxJobBytes}, s.submit,
+	r := rule{role: access.User, maxBody: s.MaxJobBytes, anyText: true, cost: compilingCost}
+	operation(s, "POST /v1/jobs", "submitJob", "Submit a job", r, s.submit,
 		succeedsWith(http.StatusCreated), func(op *huma.Operation) {
 			op.SkipValidateBody = true // it may be YAML
 			op.RequestBody = &huma.RequestBody{Content: jsonOf[JobRequest](s)}
@@ -75,6 +78,7 @@ func (s *server) submit(ctx context.Context, in *submitInput) (*submitOutput, er
 	if err != nil {
 		return nil, err
 	}
+	letGo(ctx) // trainers must not wait for Temporal
 	status, created, err := s.Farm.Submit(ctx, submission)
 	if err != nil {
 		return nil, err
@@ -117,6 +121,11 @@ func merge[T comparable](value *T, other T) bool {
 }
 
 func (s *server) decode(data []byte, request *JobRequest) error {
+	var shape jsonio.Shape
+	_, _ = shape.Write(data)
+	if err := budget.Check(shape, int64(len(data))); err != nil {
+		return tooCostly(err)
+	}
 	var parsed any
 	if err := json.Unmarshal(data, &parsed); err != nil {
 		return problem(http.StatusBadRequest, "the body is not JSON (%v); send a job file as application/yaml", err)
@@ -136,10 +145,6 @@ func (s *server) decode(data []byte, request *JobRequest) error {
 
 // prepare fills in the plan and its source, once all that the plan needs is the user's own.
 func (s *server) prepare(ctx context.Context, r JobRequest, submission *orchestrator.Submission) (warnings []string, err error) {
-	if err := s.compiling.Acquire(ctx, 1); err != nil {
-		return nil, err
-	}
-	defer s.compiling.Release(1)
 	own := s.uploadsOf(ctx)
 	submission.Plan, submission.Source = r.Plan, []byte(cmp.Or(r.Job, r.Source))
 	if r.Job != "" {

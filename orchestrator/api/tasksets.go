@@ -51,8 +51,8 @@ type putTasksetOutput struct {
 }
 
 func (s *server) addTasksets() {
-	operation(s, "PUT /v1/tasksets/{name}", "putTaskset", "Register tasks under a name", rule{role: access.User, maxBody: maxTasksetBytes, target: "name"}, s.putTaskset,
-		succeedsWith(http.StatusCreated))
+	put := rule{role: access.User, maxBody: maxTasksetBytes, anyText: true, cost: compilingCost, target: "name"}
+	operation(s, "PUT /v1/tasksets/{name}", "putTaskset", "Register tasks under a name", put, s.putTaskset, succeedsWith(http.StatusCreated))
 	describeBody(s.huma.OpenAPI().Paths["/v1/tasksets/{name}"].Put,
 		&huma.Schema{Description: `A list of tasks or rows; {"tasks": [...]} with their defaults; or {"plan": DIGEST}.`}, "application/json", "application/yaml", "application/x-ndjson")
 	operation(s, "GET /v1/tasksets/{name}", "getTaskset", "Describe a task set, by NAME or NAME@DIGEST", rule{role: access.User, target: "name"},
@@ -70,17 +70,7 @@ func (s *server) addTasksets() {
 }
 
 func (s *server) putTaskset(ctx context.Context, in *putTasksetInput) (*putTasksetOutput, error) {
-	// On disk first, so that a slow sender holds neither memory nor a turn.
-	kept, err := scratch.File("")
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = kept.Close() }()
-	size, err := io.Copy(kept, in.body)
-	if err != nil {
-		return nil, err
-	}
-	compiled, err := s.compileSet(ctx, kept, size)
+	compiled, err := s.compileSet(ctx, in.body.(receivedBody))
 	if errors.As(err, new(*tasks.InputError)) || errors.Is(err, plan.ErrInvalid) {
 		return nil, problem(http.StatusUnprocessableEntity, "%v", err)
 	} else if err != nil {
@@ -95,18 +85,13 @@ func (s *server) putTaskset(ctx context.Context, in *putTasksetInput) (*putTasks
 	return out, err
 }
 
-func (s *server) compileSet(ctx context.Context, kept io.ReaderAt, size int64) (compiled datasets.Compiled, err error) {
-	turns := 1 + size/(maxTasksetBytes/3)
-	if err := s.compiling.Acquire(ctx, turns); err != nil {
-		return compiled, err
-	}
-	defer s.compiling.Release(turns)
-	body := make([]byte, size)
-	if _, err := io.ReadFull(io.NewSectionReader(kept, 0, size), body); err != nil {
+func (s *server) compileSet(ctx context.Context, received receivedBody) (compiled datasets.Compiled, err error) {
+	body, err := scratch.ReadAll(received.SectionReader)
+	if err != nil {
 		return compiled, err
 	}
 	own, uploaded := s.uploadsOf(ctx), TasksetPlan{}
-	if size < 1024 && json.Unmarshal(body, &uploaded) == nil && uploaded.Plan != "" {
+	if len(body) < 1024 && json.Unmarshal(body, &uploaded) == nil && uploaded.Plan != "" {
 		compiled.Digest = uploaded.Plan
 	} else if compiled, err = datasets.CompileSet(ctx, body, &rationed{own, maxCompiledBytes}); err != nil {
 		return compiled, err

@@ -5,11 +5,13 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 	"time"
 
 	"github.com/rollfarm/rollfarm/internal/bus"
+	"github.com/rollfarm/rollfarm/internal/scratch"
 	"github.com/rollfarm/rollfarm/orchestrator/access"
 	"github.com/rollfarm/rollfarm/tasks"
 )
@@ -25,9 +27,10 @@ type Call struct {
 	items    []item
 	tasks    []*callTask
 	input    charged
-	output   *spool
+	output   *scratch.Spool
 
 	logged bus.Call
+	rows   *bus.CallRows
 	// repeated says that some items may have their rows already.
 	repeated bool
 }
@@ -44,7 +47,7 @@ func (l *Lane) Accept(ctx context.Context, who access.Principal, body io.Reader,
 	}
 	c := &Call{
 		Lane: l, party: newParty(who), began: time.Now(), logged: bus.Call{ID: strings.ToLower(rand.Text())},
-		input: charged{&spool{dir: l.config.SpoolDir}, t}, output: &spool{dir: l.config.SpoolDir},
+		input: charged{&scratch.Spool{Dir: l.config.SpoolDir}, t}, output: &scratch.Spool{Dir: l.config.SpoolDir},
 	}
 	if err = c.read(ctx, body); err == nil {
 		err = c.register(ctx, key)
@@ -62,15 +65,18 @@ func (c *Call) read(ctx context.Context, body io.Reader) error {
 		return err
 	}
 	defer func() {
-		received.close()
-		_ = c.input.tab.add(load{bytes: -received.size})
+		received.Close()
+		_ = c.input.tab.add(load{bytes: -received.Size()})
 	}()
-	release, err := hold(ctx, c.reading, received.size)
+	if err := received.CheckText(); err != nil {
+		return fmt.Errorf("%w: %w", ErrTooLarge, err)
+	}
+	release, err := c.config.Budget.Hold(ctx, c.party.who.User, received.Cost())
 	if err != nil {
 		return err
 	}
 	defer release()
-	if c.logged.Fingerprint, err = c.parse(received.open(span{0, received.size})); err != nil {
+	if c.logged.Fingerprint, err = c.parse(received.Open()); err != nil {
 		return err
 	}
 	if c.deadline, err = parseDeadline(c.request.Deadline); err != nil {
@@ -79,7 +85,10 @@ func (c *Call) read(ctx context.Context, body io.Reader) error {
 	if err := c.input.tab.add(load{items: int64(len(c.items))}); err != nil {
 		return err
 	}
-	return c.resolve(ctx)
+	c.logged.Strands = bus.Strands(len(c.items))
+	err = c.resolve(ctx)
+	c.request.Defaults, c.request.Deadline = nil, nil // which the budget no longer covers
+	return err
 }
 
 // register sees that the farm can run the call, and will find its rows again.
@@ -102,12 +111,13 @@ func (c *Call) register(ctx context.Context, key string) (err error) {
 		}
 		c.logged, c.repeated = first, first.ID != c.logged.ID
 	}
+	c.rows = c.scores.Rows(c.logged)
 	checked := map[tasks.Isolation]bool{}
 	for i, it := range c.items {
 		if checked[it.task.isolation] {
 			continue
 		}
-		if _, err := c.earlier(ctx, i); !errors.Is(err, errUnscored) {
+		if err := c.earlier(ctx, i, func(tasks.Result) error { return nil }); !errors.Is(err, errUnscored) {
 			continue // it needs no worker
 		}
 		if checked[it.task.isolation], err = true, c.awaitWorker(ctx, it.task.isolation); err != nil {
@@ -125,7 +135,7 @@ func (c *Call) Len() int { return len(c.items) }
 
 // Close frees what the call holds of the server.
 func (c *Call) Close() {
-	c.input.close()
-	c.output.close()
+	c.input.Close()
+	c.output.Close()
 	c.input.tab.close()
 }

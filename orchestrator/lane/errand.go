@@ -110,14 +110,15 @@ func (e *errand) run(ctx context.Context, at *slot, try func(worker string) erro
 	}
 }
 
-// post passes a worker's answer to use, which must not keep it.
-func (l *Lane) post(ctx context.Context, worker, path string, body io.Reader, size int64, use func([]byte) error) error {
+// post passes a worker's answer, and its size, to use.
+func (e *errand) post(ctx context.Context, worker, path string, body io.Reader, size int64, use func(io.Reader, int64) error) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+worker+path, body)
 	if err != nil {
 		return err
 	}
 	request.ContentLength = size
-	response, err := l.config.Hosts.RoundTrip(request)
+	request.Header.Set(lanewire.UserHeader, e.party.who.User)
+	response, err := e.config.Hosts.RoundTrip(request)
 	if err != nil {
 		return fmt.Errorf("the worker did not answer: %w", err)
 	}
@@ -126,14 +127,7 @@ func (l *Lane) post(ctx context.Context, worker, path string, body io.Reader, si
 		reason, _ := io.ReadAll(io.LimitReader(response.Body, 8<<10))
 		return &refusal{response.StatusCode, strings.ToValidUTF8(strings.TrimSpace(string(reason)), "")}
 	}
-	release, err := hold(ctx, l.passing, response.ContentLength)
-	if err != nil {
-		return err
-	}
-	defer release()
-	answer := make([]byte, response.ContentLength)
-	if _, err := io.ReadFull(response.Body, answer); err != nil {
-		return fmt.Errorf("the worker's answer broke off: %w", err)
-	}
-	return use(answer)
+	return use(response.Body, response.ContentLength)
 }
+
+func brokeOff(err error) error { return fmt.Errorf("the worker's answer broke off: %w", err) }

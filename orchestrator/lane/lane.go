@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/sync/semaphore"
 
+	"github.com/rollfarm/rollfarm/internal/budget"
 	"github.com/rollfarm/rollfarm/internal/bus"
 	"github.com/rollfarm/rollfarm/internal/lanewire"
 	"github.com/rollfarm/rollfarm/internal/lru"
@@ -33,19 +33,14 @@ const (
 	maxItemBytes = 64 << 20
 )
 
-const (
-	// small is the size up to which a thing is held in memory without asking.
-	small = 256 << 10
-	// largeRoom bounds the larger things of each kind: requests being read, tasks being loaded, and rows being passed on.
-	largeRoom = 2 * maxItemBytes
-	// preparedRoom bounds the tasks that are kept ready to send.
-	preparedRoom = 64 << 20
-)
+// preparedRoom bounds the bytes of tasks that are kept ready to send. A trainer may never send the same one twice.
+const preparedRoom = 4 << 20
 
 // These are the caller's to act on. Any other error is the farm's.
 var (
 	ErrInvalid   = errors.New("the request is not valid")
 	ErrKeyReused = errors.New("the idempotency key was used for a different call; give each call its own")
+	ErrTooLarge  = errors.New("the request is too large")
 	ErrBusy      = errors.New("you have too much waiting at this server")
 )
 
@@ -59,7 +54,7 @@ type Hosts interface {
 	Suited(ctx context.Context, terms bus.Terms) ([]schedule.WorkerStatus, error)
 }
 
-// Config needs all but its last two fields.
+// Config needs all but its last three fields.
 type Config struct {
 	Bus      *bus.Bus
 	Hosts    Hosts
@@ -70,36 +65,40 @@ type Config struct {
 	SpoolDir string
 	// RunCode is the environment of programs.
 	RunCode tasks.Environment
+	// Budget is shared with the server's other requests.
+	Budget  *budget.Budget
 	Metrics prometheus.Registerer
 	Log     *slog.Logger
 }
 
 // Lane is safe for concurrent use.
 type Lane struct {
-	config                    Config
-	scores                    *bus.Scores
-	runs                      *runs
-	slots                     *slots
-	backlog                   backlog
-	prepared                  *lru.Cache[*preparedTask]
-	reading, loading, passing *semaphore.Weighted
-	items                     *prometheus.CounterVec
-	faults                    prometheus.Counter
-	stop                      func()
+	config   Config
+	scores   *bus.Scores
+	runs     *runs
+	slots    *slots
+	backlog  backlog
+	prepared *lru.Cache[*preparedTask]
+	// passing is for tasks that are loaded, and rows that are passed on. A call may hold a part of config.Budget meanwhile.
+	passing *budget.Budget
+	items   *prometheus.CounterVec
+	faults  prometheus.Counter
+	stop    func()
 }
 
 // Open starts to write the runs' rows to Parquet, including those that another server left.
 func Open(ctx context.Context, config Config) (*Lane, error) {
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	config.Budget = cmp.Or(config.Budget, budget.New(budget.DefaultSize))
 	scores, err := config.Bus.OpenScores(ctx)
 	if err = cmp.Or(err, os.MkdirAll(config.SpoolDir, 0o700)); err != nil {
 		return nil, err
 	}
 	l := &Lane{
 		config: config, scores: scores, runs: newRuns(config, scores), slots: newSlots(), prepared: lru.New[*preparedTask](preparedRoom),
-		reading: semaphore.NewWeighted(largeRoom), loading: semaphore.NewWeighted(largeRoom), passing: semaphore.NewWeighted(largeRoom),
-		items:  prometheus.NewCounterVec(prometheus.CounterOpts{Name: "rollfarm_lane_items_total", Help: "Completions scored on demand, by status."}, []string{"status"}),
-		faults: prometheus.NewCounter(prometheus.CounterOpts{Name: "rollfarm_lane_faults_total", Help: "Tries at an item or a program that a worker failed."}),
+		passing: budget.New(budget.DefaultSize),
+		items:   prometheus.NewCounterVec(prometheus.CounterOpts{Name: "rollfarm_lane_items_total", Help: "Completions scored on demand, by status."}, []string{"status"}),
+		faults:  prometheus.NewCounter(prometheus.CounterOpts{Name: "rollfarm_lane_faults_total", Help: "Tries at an item or a program that a worker failed."}),
 	}
 	if config.Metrics != nil {
 		config.Metrics.MustRegister(l.items, l.faults, prometheus.NewGaugeFunc(
@@ -118,15 +117,6 @@ func (l *Lane) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	l.runs.collectFresh(ctx)
-}
-
-// hold waits until size bytes may be in memory.
-func hold(ctx context.Context, room *semaphore.Weighted, size int64) (release func(), err error) {
-	if size <= small {
-		return func() {}, nil
-	}
-	size = min(size, maxItemBytes)
-	return func() { room.Release(size) }, room.Acquire(ctx, size)
 }
 
 // keyOf makes any texts into one word.

@@ -1,17 +1,20 @@
 package lane
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/rollfarm/rollfarm/datasets"
 	"github.com/rollfarm/rollfarm/internal/blob"
+	"github.com/rollfarm/rollfarm/internal/budget"
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/internal/lanewire"
 	"github.com/rollfarm/rollfarm/internal/plan"
+	"github.com/rollfarm/rollfarm/internal/scratch"
 	"github.com/rollfarm/rollfarm/orchestrator/tasksets"
 	"github.com/rollfarm/rollfarm/tasks"
 )
@@ -44,10 +47,10 @@ type callTask struct {
 }
 
 func prepare(task *tasks.Task, seed int64) (*preparedTask, error) {
-	text, err := json.Marshal(task)
-	environment, _ := json.Marshal(task.Environment) // it is part of the task
+	text, err := jsonio.Marshal(task)
+	environment, _ := jsonio.Marshal(&task.Environment) // it is part of the task
 	p := &preparedTask{
-		facts: facts{id: task.ID, digest: blob.Digest(text), environment: keyOf(string(environment)), isolation: task.Environment.Isolation, jobSeed: seed},
+		facts: facts{id: task.ID, digest: blob.Digest(text), environment: blob.Digest(environment), isolation: task.Environment.Isolation, jobSeed: seed},
 		text:  text, metadata: []byte(task.Metadata),
 	}
 	scores := []tasks.Score{task.Score}
@@ -78,11 +81,11 @@ func (c *Call) resolve(ctx context.Context) (err error) {
 	if err != nil {
 		return invalid("%v", err)
 	}
-	var given map[string]any
-	if _ = json.Unmarshal(r.Defaults, &given); len(given) > 0 && len(c.tasks) > 0 && !slices.ContainsFunc(c.tasks, func(t *callTask) bool { return t.inline != "" }) {
+	hasKeys := bytes.ContainsRune(r.Defaults, '"')
+	if hasKeys && len(c.tasks) > 0 && !slices.ContainsFunc(c.tasks, func(t *callTask) bool { return t.inline != "" }) {
 		return invalid("defaults: they apply to no item, since a set's tasks are fixed; put them in the set, or remove them")
 	}
-	defaults := keyOf(string(r.Defaults))
+	defaults := blob.Digest(r.Defaults)
 	var faults []error
 	for _, t := range c.tasks {
 		where := fmt.Sprintf("items[%d]", t.first)
@@ -90,13 +93,15 @@ func (c *Call) resolve(ctx context.Context) (err error) {
 		case t.inline != "":
 			t.scope = scopeOf(owner, r.Run)
 			err = c.fill(t, defaults+t.inline, func() (*preparedTask, error) {
-				text, err := c.input.read(t.text)
+				text, err := scratch.ReadAll(t.text)
 				if err != nil {
 					return nil, err
 				}
 				task, err := inline.Task(where+".task", text)
 				if err != nil {
 					return nil, err
+				} else if len(task.ID) > maxID {
+					return nil, tasks.Position{File: where + ".task"}.Errorf("its id is longer than %d bytes; shorten it", maxID)
 				}
 				return prepare(&task, inline.Seed())
 			})
@@ -107,7 +112,7 @@ func (c *Call) resolve(ctx context.Context) (err error) {
 		default:
 			t.scope = scopeOf(owner, set.Digest)
 			err = c.fill(t, set.Digest+t.id, func() (*preparedTask, error) {
-				release, err := hold(ctx, c.loading, set.Size(t.id))
+				release, err := c.passing.Hold(ctx, owner, budget.Cost(set.Size(t.id)))
 				if err != nil {
 					return nil, err
 				}
@@ -149,8 +154,8 @@ func (c *Call) fill(t *callTask, key string, read func() (*preparedTask, error))
 		c.prepared.Add(key, p, len(p.text)+len(p.metadata)+1024)
 	}
 	t.facts = p.facts
-	if t.text, err = c.input.add(p.text); err == nil {
-		t.metadata, err = c.input.add(p.metadata)
+	if t.text, err = c.input.addBytes(p.text); err == nil {
+		t.metadata, err = c.input.addBytes(p.metadata)
 	}
 	return err
 }

@@ -1,7 +1,6 @@
 package lane
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,7 +11,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rollfarm/rollfarm/internal/budget"
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/internal/lanewire"
+	"github.com/rollfarm/rollfarm/internal/scratch"
 	"github.com/rollfarm/rollfarm/orchestrator/access"
 	"github.com/rollfarm/rollfarm/tasks"
 )
@@ -78,8 +80,8 @@ func (l *Lane) RunCode(ctx context.Context, who access.Principal, body io.Reader
 	if err != nil {
 		return err
 	}
-	defer kept.close()
-	message, patience, err := l.readProgram(ctx, who.User, charged{kept, t})
+	defer kept.Close()
+	message, patience, err := l.readProgram(ctx, who.User, kept, t)
 	if err != nil {
 		return err
 	}
@@ -94,14 +96,20 @@ func (l *Lane) RunCode(ctx context.Context, who access.Principal, body io.Reader
 	}
 	if err == nil {
 		err = e.run(ctx, at, func(worker string) error {
-			return l.post(ctx, worker, lanewire.RunPath, kept.open(message), message.size, func(text []byte) (err error) {
-				outcome, err = kept.add(text)
+			body := scratch.Reread(message)
+			return e.post(ctx, worker, lanewire.RunPath, body, body.Size(), func(text io.Reader, size int64) (err error) {
+				outcome, err = kept.Add(func(w io.Writer) error {
+					if _, err := io.CopyN(w, text, size); err != nil {
+						return brokeOff(err)
+					}
+					return nil
+				})
 				return err
 			})
 		})
 	}
 	if err == nil {
-		answer(Result{Size: outcome.size, Reader: kept.open(outcome)})
+		answer(Result{Size: outcome.Size(), Reader: outcome})
 	} else if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		err = fmt.Errorf("the program did not end within %v, since the workers are busy or still build its environment", patience)
 	}
@@ -109,15 +117,18 @@ func (l *Lane) RunCode(ctx context.Context, who access.Principal, body io.Reader
 }
 
 // readProgram adds to a spool that holds a request what a worker is to be sent.
-func (l *Lane) readProgram(ctx context.Context, owner string, kept charged) (message span, patience time.Duration, err error) {
+func (l *Lane) readProgram(ctx context.Context, owner string, kept *budget.Body, t *tab) (message span, patience time.Duration, err error) {
+	if err := kept.Check(); err != nil {
+		return nil, 0, fmt.Errorf("%w: %w", ErrTooLarge, err)
+	}
 	ctx, cancel := context.WithTimeout(ctx, grace)
 	defer cancel()
-	release, err := hold(ctx, l.reading, kept.size)
+	release, err := l.config.Budget.Hold(ctx, owner, kept.Cost())
 	if err != nil {
 		return message, 0, err
 	}
 	defer release()
-	text, err := kept.read(span{0, kept.size})
+	text, err := scratch.ReadAll(kept.Open())
 	if err != nil {
 		return message, 0, err
 	}
@@ -127,9 +138,8 @@ func (l *Lane) readProgram(ctx context.Context, owner string, kept charged) (mes
 	}
 	p, err := request.program()
 	p.Environment, p.Scope = l.config.RunCode, scopeOf(owner, "")
-	text, failed := json.Marshal(p)
-	if err = cmp.Or(err, failed); err == nil {
-		message, err = kept.add(text)
+	if err == nil {
+		message, err = charged{kept.Spool, t}.add(func(w io.Writer) error { return jsonio.Encode(w, &p) })
 	}
 	return message, p.CompileTime + p.RunTime + grace, err
 }

@@ -13,9 +13,13 @@ import (
 	"time"
 
 	"github.com/rollfarm/rollfarm/datasets"
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/orchestrator/tasksets"
 	"github.com/rollfarm/rollfarm/tasks"
 )
+
+// maxID bounds a task's, in bytes, since a call keeps them all in memory.
+const maxID = 4096
 
 var runPattern = regexp.MustCompile(tasksets.NamePattern)
 
@@ -134,7 +138,8 @@ func (c *Call) parse(body io.Reader) (fingerprint string, err error) {
 	case r.Run != "" && !runPattern.MatchString(r.Run):
 		return "", invalid("run: %.120q is no name; use up to 100 letters, digits, '.', '_' and '-', starting with a letter or digit", r.Run)
 	}
-	err = json.NewEncoder(hash).Encode([]any{r.Taskset, r.Defaults, r.Run, r.Step})
+	err = jsonio.EncodeEscaped(hash, []any{r.Taskset, r.Defaults, r.Run, r.Step})
+	_, _ = io.WriteString(hash, "\n")
 	return fmt.Sprintf("%x", hash.Sum(nil)), err
 }
 
@@ -164,21 +169,24 @@ func (c *Call) parseItems(p parser, hash io.Writer) error {
 		if given(in.Task) {
 			key = fmt.Sprintf("task %x", sha256.Sum256(in.Task))
 			task.inline = key
-		} else if task.id, err = datasets.InlineID(in.TaskID); err != nil || len(task.id) > 4096 {
+		} else if task.id, err = datasets.InlineID(in.TaskID); err != nil || len(task.id) > maxID {
 			return invalid("%s.task_id: expected a task's id, as text or a number", where)
 		} else {
 			key = "id " + task.id
 		}
 		if byKey[key] == nil {
 			byKey[key], c.tasks = task, append(c.tasks, task)
-			task.text, err = c.input.add(in.Task)
+			task.text, err = c.input.addBytes(in.Task)
 		}
-		at, failed := c.input.add([]byte(completion))
+		_, _ = fmt.Fprintf(hash, "%q %d ", key, len(completion))
+		at, failed := c.input.add(func(w io.Writer) error {
+			_, err := io.WriteString(io.MultiWriter(w, hash), completion)
+			return err
+		})
 		if err = errors.Join(err, failed); err != nil {
 			return err
 		}
 		c.items = append(c.items, item{task: byKey[key], completion: at})
-		_, _ = fmt.Fprintf(hash, "%q %d %s", key, len(completion), completion)
 	}
 	return p.expect("items", ']', "expected an item")
 }

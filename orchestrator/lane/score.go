@@ -14,18 +14,17 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rollfarm/rollfarm/datasets"
+	"github.com/rollfarm/rollfarm/internal/budget"
 	"github.com/rollfarm/rollfarm/internal/bus"
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/internal/lanewire"
 	"github.com/rollfarm/rollfarm/internal/plan"
+	"github.com/rollfarm/rollfarm/internal/scratch"
 	"github.com/rollfarm/rollfarm/tasks"
 )
 
-const (
-	// sentAlways is the size up to which sending a task costs less than asking whether a worker has it.
-	sentAlways = 32 << 10
-	// logPatience is how long a row waits for NATS before the call fails.
-	logPatience = 30 * time.Second
-)
+// logPatience is how long a row waits for NATS before the call fails.
+const logPatience = 30 * time.Second
 
 var errUnscored = errors.New("the item has no row yet")
 
@@ -51,10 +50,8 @@ func (c *Call) Score(ctx context.Context, emit func(Result)) error {
 	}
 	group.Go(func() error {
 		for i := range c.items {
-			row, err := c.earlier(ctx, i)
-			if err == nil {
-				err = c.deliver(i, row, emit)
-			} else if errors.Is(err, errUnscored) {
+			err := c.earlier(ctx, i, func(row tasks.Result) error { return c.deliver(i, row, emit) })
+			if errors.Is(err, errUnscored) {
 				// One item of each call stands in line.
 				task := c.items[i].task
 				e := c.newErrand(c.party, task.isolation, task.environment)
@@ -74,24 +71,45 @@ func (c *Call) Score(ctx context.Context, emit func(Result)) error {
 	return group.Wait()
 }
 
-func (c *Call) earlier(ctx context.Context, i int) (tasks.Result, error) {
+// earlier passes to use the row that the item got in an earlier call with the same key.
+func (c *Call) earlier(ctx context.Context, i int, use func(tasks.Result) error) error {
 	if !c.repeated {
-		return tasks.Result{}, errUnscored
+		return errUnscored
 	}
-	row, err := c.scores.Get(ctx, c.logged, i)
+	release, err := c.holdRow(ctx, c.items[i])
+	if err != nil {
+		return err
+	}
+	defer release()
+	row, err := c.rows.Get(ctx, i)
 	if errors.Is(err, fs.ErrNotExist) {
-		err = errUnscored
+		return errUnscored
+	} else if err != nil {
+		return err
 	}
-	return row, err
+	return use(row)
+}
+
+// holdRow waits until a row that repeats the item's bulk may be in memory.
+func (c *Call) holdRow(ctx context.Context, it item) (release func(), err error) {
+	return c.passing.Hold(ctx, c.party.who.User, budget.Cost(it.completion.Size()+it.task.metadata.Size()))
 }
 
 func (c *Call) grade(ctx, running context.Context, i int, e *errand, at *slot, emit func(Result)) error {
 	var unkept error
 	err := e.run(running, at, func(worker string) error {
 		waited := time.Since(c.began)
-		return c.send(running, worker, c.items[i], func(answer []byte) error {
+		return c.send(running, e, worker, c.items[i], func(answer io.Reader, size int64) error {
+			release, err := c.passing.Hold(running, c.party.who.User, budget.Cost(size))
+			if err != nil {
+				return err
+			}
+			defer release()
 			var row tasks.Result
-			if err := json.Unmarshal(answer, &row); err != nil {
+			text := make([]byte, size)
+			if _, err := io.ReadFull(answer, text); err != nil {
+				return brokeOff(err)
+			} else if err := json.Unmarshal(text, &row); err != nil {
 				return &refusal{reason: "the worker's row cannot be read: " + err.Error()}
 			}
 			row.QueueMS += float64(waited) / float64(time.Millisecond)
@@ -105,28 +123,28 @@ func (c *Call) grade(ctx, running context.Context, i int, e *errand, at *slot, e
 	return unkept
 }
 
-func (c *Call) send(ctx context.Context, worker string, it item, use func([]byte) error) error {
+func (c *Call) send(ctx context.Context, e *errand, worker string, it item, use func(io.Reader, int64) error) error {
 	t := it.task
 	head, err := json.Marshal(lanewire.Item{
-		Scope: t.scope, Sample: it.sample, Seed: it.seed(), GraderSeed: t.graderSeed, Completion: it.completion.size, Task: t.digest,
+		Scope: t.scope, Sample: it.sample, Seed: it.seed(), GraderSeed: t.graderSeed, Completion: it.completion.Size(), Task: t.digest,
 	})
 	if err != nil {
 		return err
 	}
 	post := func(task span) error {
-		body := io.MultiReader(bytes.NewReader(append(head, '\n')), c.input.open(it.completion), c.input.open(task))
-		size := int64(len(head)+1) + it.completion.size + task.size
-		if size <= 2*sentAlways { // it then travels with its header
+		body := io.MultiReader(bytes.NewReader(append(head, '\n')), scratch.Reread(it.completion), scratch.Reread(task))
+		size := int64(len(head)+1) + it.completion.Size() + task.Size()
+		if size <= 2*lanewire.SentAlways { // it then travels with its header
 			whole := make([]byte, size)
 			if _, err := io.ReadFull(body, whole); err != nil {
 				return err
 			}
 			body = bytes.NewReader(whole)
 		}
-		return c.post(ctx, worker, lanewire.ScorePath, body, size, use)
+		return e.post(ctx, worker, lanewire.ScorePath, body, size, use)
 	}
-	if t.text.size > sentAlways {
-		err := post(span{})
+	if t.text.Size() > lanewire.SentAlways {
+		err := post(io.NewSectionReader(t.text, 0, 0))
 		if refused, ok := errors.AsType[*refusal](err); !ok || refused.status != lanewire.StatusNeedsTask {
 			return err
 		}
@@ -139,13 +157,13 @@ func (it item) seed() int64 { return plan.RolloutSeed(it.task.jobSeed, it.task.i
 // giveUp gives an item a row with no reward, unless its caller is gone.
 func (c *Call) giveUp(ctx context.Context, i int, e *errand, reason error, stage string, emit func(Result)) error {
 	it := c.items[i]
-	release, err := hold(ctx, c.passing, it.completion.size+it.task.metadata.size)
+	release, err := c.holdRow(ctx, it)
 	if err != nil {
 		return err
 	}
 	defer release()
-	completion, err := c.input.read(it.completion)
-	metadata, failed := c.input.read(it.task.metadata)
+	completion, err := scratch.ReadAll(it.completion)
+	metadata, failed := scratch.ReadAll(it.task.metadata)
 	if err = cmp.Or(ctx.Err(), err, failed); err != nil {
 		return err
 	}
@@ -167,7 +185,7 @@ func (c *Call) finish(ctx context.Context, i int, e *errand, row tasks.Result, e
 	}
 	defer c.runs.touch(c.logged.Run)
 	for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
-		first, err := c.scores.Add(ctx, c.logged, i, row, c.request.Step)
+		first, err := c.rows.Add(ctx, i, row, c.request.Step)
 		if err == nil {
 			return c.deliver(i, first, emit)
 		} else if ctx.Err() != nil || errors.Is(err, bus.ErrBadResult) || time.Since(began) > logPatience {
@@ -177,27 +195,10 @@ func (c *Call) finish(ctx context.Context, i int, e *errand, row tasks.Result, e
 }
 
 func (c *Call) deliver(i int, row tasks.Result, emit func(Result)) error {
-	object, err := datasets.RowEncoder{}.Encode(row, "step", c.request.Step)
-	if err != nil {
-		return err
-	}
-	at, err := c.output.add(append(fmt.Appendf(nil, `{"index":%d,`, i), object[1:]...))
+	object := append(jsonio.Object{{Key: "index", Value: i}, {Key: "step", Value: c.request.Step}}, datasets.RowEncoder{}.Object(row)...)
+	at, err := c.output.Add(func(w io.Writer) error { return jsonio.Encode(w, object) })
 	if err == nil {
-		emit(Result{i, at.size, &lazy{spool: c.output, at: at}})
+		emit(Result{i, at.Size(), at})
 	}
 	return err
-}
-
-// lazy holds on to no memory of a spool that has moved to its file.
-type lazy struct {
-	spool *spool
-	at    span
-	from  io.Reader
-}
-
-func (l *lazy) Read(data []byte) (int, error) {
-	if l.from == nil {
-		l.from = l.spool.open(l.at)
-	}
-	return l.from.Read(data)
 }

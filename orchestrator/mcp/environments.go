@@ -3,10 +3,10 @@ package mcp
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/url"
 
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/internal/livewire"
 )
 
@@ -76,7 +76,7 @@ func (s *session) create(ctx context.Context, in createArguments) (_ environment
 		keys["limits"] = map[string]any{"memory": in.Memory}
 	}
 	if len(keys) > 0 {
-		if asked.Environment, err = json.Marshal(keys); err != nil {
+		if asked.Environment, err = jsonio.Marshal(keys); err != nil {
 			return environment{}, err
 		}
 	}

@@ -16,6 +16,7 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/internal/livewire"
 )
 
@@ -138,7 +139,7 @@ func (s *session) cleanUp(ctx context.Context) {
 func (s *session) call(ctx context.Context, route string, in, out any) (err error) {
 	var data []byte
 	if in != nil {
-		if data, err = json.Marshal(in); err != nil {
+		if data, err = jsonio.Marshal(in); err != nil {
 			return err
 		}
 	}

@@ -1,11 +1,16 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
+	"fmt"
 	"slices"
 
 	"github.com/google/jsonschema-go/jsonschema"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 )
 
 const instructions = `An environment is an isolated Linux machine of your own. Create one, run commands in it, and destroy it when you are done. ` +
@@ -49,11 +54,51 @@ type toolbox struct {
 
 // add makes a tool of a method. Its error reaches the model as the tool's result.
 func add[In, Out any](t toolbox, name string, hints *sdk.ToolAnnotations, method func(*session, context.Context, In) (Out, error), description string) {
-	tool := &sdk.Tool{Name: name, Description: description, Annotations: hints, InputSchema: plainSchema[In]()}
-	sdk.AddTool(t.server, tool, func(ctx context.Context, _ *sdk.CallToolRequest, in In) (*sdk.CallToolResult, Out, error) {
+	input := plainSchema[In]()
+	output, err := jsonschema.For[Out](nil)
+	resolved, unresolved := input.Resolve(nil)
+	if err = cmp.Or(err, unresolved); err != nil {
+		panic(err) // the types are ours
+	}
+	call := func(ctx context.Context, arguments json.RawMessage) (json.RawMessage, error) {
+		var in In
+		if err := decodeArguments(arguments, resolved, &in); err != nil {
+			return nil, fmt.Errorf(`validating "arguments": %.1000s`, err.Error())
+		}
 		out, err := method(t.sessionOf(ctx), ctx, in)
-		return nil, out, err
+		if err != nil {
+			return nil, err
+		}
+		return jsonio.Marshal(out)
+	}
+	tool := &sdk.Tool{Name: name, Description: description, Annotations: hints, InputSchema: input, OutputSchema: output}
+	t.server.AddTool(tool, func(ctx context.Context, request *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+		result := new(sdk.CallToolResult)
+		if out, err := call(ctx, request.Params.Arguments); err != nil {
+			result.SetError(err)
+		} else {
+			result.StructuredContent, result.Content = out, []sdk.Content{&sdk.TextContent{Text: string(out)}}
+		}
+		return result, nil
 	})
+}
+
+// decodeArguments stands in for sdk.AddTool's, which holds several copies of them with six bytes for each '<'.
+func decodeArguments(arguments json.RawMessage, schema *jsonschema.Resolved, into any) error {
+	fields := map[string]any{}
+	if len(arguments) > 0 {
+		if err := json.Unmarshal(arguments, &fields); err != nil {
+			return err
+		}
+	}
+	if err := schema.Validate(fields); err != nil {
+		return err
+	}
+	plain, err := jsonio.Marshal(fields) // in which 2.0 has become a whole number
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(plain, into)
 }
 
 // plainSchema gives each argument one type, since some models' APIs refuse a list of types.

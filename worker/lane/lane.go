@@ -3,22 +3,22 @@ package lane
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"runtime"
 	"strconv"
 
+	"github.com/rollfarm/rollfarm/internal/budget"
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/internal/lanewire"
 	"github.com/rollfarm/rollfarm/internal/lru"
+	"github.com/rollfarm/rollfarm/internal/scratch"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker"
 	"github.com/rollfarm/rollfarm/worker/host"
 )
-
-// rememberedTasks is how many bytes of tasks need not be sent again.
-const rememberedTasks = 256 << 20
 
 type lane struct {
 	worker *worker.Worker
@@ -27,6 +27,7 @@ type lane struct {
 	pacer  *pacer
 	// places holds to one bound however many servers send work.
 	places chan struct{}
+	memory *budget.Budget
 	tasks  *lru.Cache[*tasks.Task]
 }
 
@@ -37,7 +38,8 @@ func Mount(w *worker.Worker, runner worker.Runner, machine *host.Host) {
 	runner.Admission = worker.NewAdmission(machine.RunDir) // of the same memory, but with no batch rollout in line
 	l := &lane{
 		worker: w, runner: runner, pacer: pacer, ranks: machine.Cgroups().Rank(machine.RunDir, runtime.GOMAXPROCS(0)),
-		places: make(chan struct{}, lanewire.Depth*w.Offer.Slots), tasks: lru.New[*tasks.Task](rememberedTasks),
+		places: make(chan struct{}, lanewire.Depth*w.Offer.Slots), tasks: lru.New[*tasks.Task](rememberedTasks * w.Offer.Slots),
+		memory: budget.New(requestMemory * int64(w.Offer.Slots)),
 	}
 	w.Mux.HandleFunc("POST "+lanewire.ScorePath, l.score)
 	w.Mux.HandleFunc("POST "+lanewire.RunPath, l.run)
@@ -76,15 +78,16 @@ func (l *lane) serve(w http.ResponseWriter, r *http.Request, work func(ctx conte
 	}()
 
 	ending := <-endings
-	var body []byte
+	body := &scratch.Spool{Dir: l.runner.TempDir}
+	defer body.Close()
 	err, failed := ending.(error)
 	if !failed {
-		body, err = json.Marshal(ending)
+		err = jsonio.Encode(body, ending)
 	}
 	switch {
 	case err == nil:
-		w.Header().Set("Content-Length", strconv.Itoa(len(body)))
-		_, _ = w.Write(body)
+		w.Header().Set("Content-Length", strconv.FormatInt(body.Size(), 10))
+		_, _ = io.Copy(w, body.Open())
 	case r.Context().Err() != nil:
 		http.Error(w, "the worker is stopping", lanewire.StatusDraining)
 	default:

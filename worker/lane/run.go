@@ -2,13 +2,13 @@ package lane
 
 import (
 	"archive/tar"
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"math/rand/v2"
 	"net/http"
@@ -18,9 +18,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/internal/lanewire"
 	"github.com/rollfarm/rollfarm/internal/layer"
 	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/internal/scratch"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker"
 	"github.com/rollfarm/rollfarm/worker/sandbox"
@@ -35,13 +37,19 @@ const (
 )
 
 func (l *lane) run(w http.ResponseWriter, r *http.Request) {
-	p := &program{}
-	body, err := io.ReadAll(r.Body) // to its end, after which a hang-up is noticed
+	release, ok := l.hold(w, r, r.ContentLength)
+	if !ok {
+		return
+	}
+	defer release()
+	p := &program{fetched: &scratch.Spool{Dir: l.runner.TempDir}}
+	defer p.fetched.Close()
+	body, err := readRest(r.Body, r.ContentLength)
 	if err = cmp.Or(err, json.Unmarshal(body, &p.Program)); err != nil {
 		http.Error(w, "read the program: "+err.Error(), http.StatusBadRequest)
 		return
 	}
-	p.outcome = lanewire.Outcome{Status: lanewire.SandboxError, Worker: l.worker.Offer.Name, Files: map[string][]byte{}}
+	p.outcome = outcome{lanewire.Outcome{Status: lanewire.SandboxError, Worker: l.worker.Offer.Name}, map[string]jsonio.Binary{}}
 	l.serve(w, r, func(ctx context.Context, answer func(any)) error {
 		var known bool
 		if p.language, known = languages[cmp.Or(aliases[p.Language], p.Language)]; !known {
@@ -49,7 +57,7 @@ func (l *lane) run(w http.ResponseWriter, r *http.Request) {
 			answer(p.outcome)
 			return nil
 		}
-		light := p.compile == "" && len(body) < 1<<20 && len(p.Fetch) == 0
+		light := p.compile == "" && r.ContentLength < 1<<20 && len(p.Fetch) == 0
 		err := l.runner.Borrow(ctx, rolloutFor(p.Scope, &tasks.Task{Environment: p.Environment}), light, func(box worker.Borrowed) error {
 			p.box = box
 			err := cmp.Or(p.play(ctx), ctx.Err())
@@ -72,7 +80,15 @@ type program struct {
 	language
 	class   string
 	box     worker.Borrowed
-	outcome lanewire.Outcome
+	outcome outcome
+	// fetched has the archive from the sandbox, and then the outcome's files.
+	fetched *scratch.Spool
+}
+
+// outcome has its files on disk.
+type outcome struct {
+	lanewire.Outcome
+	Files map[string]jsonio.Binary `json:"files"`
 }
 
 func (p *program) play(ctx context.Context) (err error) {
@@ -171,8 +187,7 @@ func (p *program) fetch(ctx context.Context) error {
 	for _, name := range p.Fetch {
 		names[within(name)] = append(names[within(name)], name)
 	}
-	var archive bytes.Buffer
-	err := p.box.Get(ctx, slices.Sorted(maps.Keys(names)), maxFetched, &archive)
+	err := p.box.Get(ctx, slices.Sorted(maps.Keys(names)), maxFetched, p.fetched)
 	if errors.Is(err, process.ErrTooLarge) || errors.Is(err, process.ErrBroken) || errors.Is(err, process.ErrRefused) {
 		p.outcome.Message = fmt.Sprintf("no file was fetched (up to %d MiB can be): %v", maxFetched>>20, err)
 		return nil
@@ -180,7 +195,7 @@ func (p *program) fetch(ctx context.Context) error {
 		return err
 	}
 	room := int64(maxFetched) // a header may claim more than the archive holds
-	for entries := tar.NewReader(&archive); ; {
+	for entries := tar.NewReader(p.fetched.Open()); ; {
 		header, err := entries.Next()
 		if err != nil {
 			return nil
@@ -190,10 +205,17 @@ func (p *program) fetch(ctx context.Context) error {
 			continue
 		}
 		room -= header.Size * int64(len(wanted))
-		if content, err := io.ReadAll(entries); err == nil {
-			for _, name := range wanted {
-				p.outcome.Files[name] = content
-			}
+		content, err := p.fetched.Add(func(w io.Writer) error {
+			_, err := io.Copy(w, entries)
+			return err
+		})
+		if errors.As(err, new(*fs.PathError)) {
+			return err // this host's disk is at fault, and not the archive
+		} else if err != nil {
+			return nil
+		}
+		for _, name := range wanted {
+			p.outcome.Files[name] = jsonio.Binary{From: scratch.Reread(content)}
 		}
 	}
 }

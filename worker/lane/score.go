@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -13,7 +14,12 @@ import (
 )
 
 func (l *lane) score(w http.ResponseWriter, r *http.Request) {
-	rollout, err := l.readItem(bufio.NewReader(r.Body))
+	release, ok := l.hold(w, r, r.ContentLength)
+	if !ok {
+		return
+	}
+	defer release()
+	rollout, err := l.readItem(bufio.NewReaderSize(r.Body, 512), r.ContentLength)
 	if err != nil {
 		http.Error(w, "read the item: "+err.Error(), http.StatusBadRequest)
 		return
@@ -31,18 +37,22 @@ func (l *lane) score(w http.ResponseWriter, r *http.Request) {
 }
 
 // readItem leaves the task nil if it was neither sent nor is remembered.
-func (l *lane) readItem(body *bufio.Reader) (rollout tasks.Rollout, err error) {
+func (l *lane) readItem(body *bufio.Reader, size int64) (rollout tasks.Rollout, err error) {
 	var item lanewire.Item
 	var completion strings.Builder
 	text, err := body.ReadBytes('\n')
 	if err == nil {
 		err = json.Unmarshal(text, &item)
 	}
+	if size -= int64(len(text)); err == nil && (item.Completion < 0 || item.Completion > size) {
+		err = errors.New("its length is unknown, or less than its completion's")
+	}
 	if err == nil {
+		completion.Grow(int(item.Completion))
 		_, err = io.CopyN(&completion, body, item.Completion)
 	}
 	if err == nil {
-		text, err = io.ReadAll(body)
+		text, err = readRest(body, size-item.Completion)
 	}
 	if err != nil {
 		return rollout, err
@@ -52,7 +62,9 @@ func (l *lane) readItem(body *bufio.Reader) (rollout tasks.Rollout, err error) {
 		if err := json.Unmarshal(text, &task); err != nil {
 			return rollout, err
 		}
-		l.tasks.Add(item.Task, task, len(text)+2048)
+		if len(text) > lanewire.SentAlways {
+			l.tasks.Add(item.Task, task, len(text))
+		}
 	}
 	rollout = rolloutFor(item.Scope, task)
 	rollout.Sample, rollout.Seed, rollout.GraderSeed, rollout.Completion = item.Sample, item.Seed, item.GraderSeed, completion.String()

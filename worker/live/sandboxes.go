@@ -52,6 +52,7 @@ func (h *Host) create(r *request) error {
 	if err != nil {
 		return err
 	}
+	r.letGo() // the places bound what is held from here on, which may be for a long build
 	ctx, cancel := context.WithCancel(h.ctx)
 	defer cancel()
 	defer context.AfterFunc(r.Context(), cancel)()
