@@ -46,6 +46,14 @@ type Runner struct {
 	Replay *Replay
 }
 
+// NewRunner returns the runner of a host, which admits rollouts as they fit and remembers controls.
+func NewRunner(snapshots Snapshots, blobs blob.Source, gateway *egress.Gateway, tempDir string) *Runner {
+	return &Runner{
+		Snapshots: snapshots, Blobs: blobs, Egress: gateway, TempDir: tempDir,
+		Admission: NewAdmission(tempDir), Controls: new(scoring.Controls),
+	}
+}
+
 // Run forks, runs the agent, scores, commits, and only then destroys the last
 // sandbox. Apart from commit's own, it returns an error only for a fault of the
 // farm that deserves a retry, and then it has committed nothing.

@@ -78,7 +78,7 @@ func openHost(ctx context.Context, dir home.Dir, flags hostFlags, compiled datas
 		images.PinDir = filepath.Join(stateDir, "pins")
 	}
 	h := &host{machine: m, snapshots: worker.NewSnapshotPool(chosen, images), concurrency: worker.DefaultSlots(compiled.Manifest.Agent)}
-	h.runner = &worker.Runner{Snapshots: h.snapshots, Blobs: dir.Blobs(), TempDir: m.RunDir, Egress: gateway, Admission: worker.NewAdmission(m.RunDir)}
+	h.runner = worker.NewRunner(h.snapshots, dir.Blobs(), gateway, m.RunDir)
 	return h, nil
 }
 

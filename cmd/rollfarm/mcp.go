@@ -72,7 +72,7 @@ func serveMCPHere(ctx context.Context, flags hostFlags) (err error) {
 	snapshots := worker.NewFarmPool([]worker.OfferedRuntime{{Runtime: chosen.Runtime, Isolation: chosen.Isolation}}, images)
 	defer func() { err = errors.Join(err, snapshots.Close()) }()
 	sandboxes := live.New(live.Config{
-		Runner: &worker.Runner{Snapshots: snapshots, Blobs: dir.Blobs(), TempDir: m.RunDir, Egress: gateway, Admission: worker.NewAdmission(m.RunDir)},
+		Runner: worker.NewRunner(snapshots, dir.Blobs(), gateway, m.RunDir),
 		Log:    slog.Default(),
 	})
 	defer sandboxes.Close()

@@ -114,7 +114,7 @@ func openWorker(ctx context.Context, dir home.Dir, flags workerFlags, farm *clie
 	images := flags.host.images.store(m, supply, gateway)
 	images.Fleet, images.Meter = supply, supply.Meter
 	h := &workerHost{machine: m, snapshots: worker.NewFarmPool(offered, images), log: log}
-	runner := &worker.Runner{Snapshots: h.snapshots, Blobs: supply, TempDir: m.RunDir, Egress: gateway, Admission: worker.NewAdmission(m.RunDir)}
+	runner := worker.NewRunner(h.snapshots, supply, gateway, m.RunDir)
 	h.worker = &worker.Worker{
 		Offer: offer, Plans: plan.NewReader(supply), Runner: runner, Admission: runner.Admission, Drain: flags.drain, Metrics: registry,
 		Mux: http.NewServeMux(), Check: m.Check,
