@@ -163,7 +163,7 @@ func (p *program) runCommand() process.Command {
 
 func (p *program) stage(ctx context.Context, command process.Command) (*lanewire.Stage, error) {
 	kept := p.Environment.Limits.Output
-	stdout, stderr := &head{room: kept}, &head{room: kept}
+	stdout, stderr := &head{name: "stdout", room: kept}, &head{name: "stderr", room: kept}
 	command.Dir, command.Stdout, command.Stderr, command.Output = programDir, stdout, stderr, kept+spareOutput
 	began := time.Now()
 	exit, err := p.box.Exec(ctx, command)
@@ -178,7 +178,20 @@ func (p *program) stage(ctx context.Context, command process.Command) (*lanewire
 	case exit.Status != process.Exited:
 		s.Code, s.Stderr = new(cmp.Or(exit.Code, killed)), s.Stderr+"\nrollfarm: the program met its "+strings.ReplaceAll(string(exit.Status), "_", " ")+"\n"
 	}
+	for _, stream := range []*head{stdout, stderr} {
+		if stream.written > kept {
+			note := fmt.Sprintf("%s was cut to its first %d of %d bytes; for more, the farm's operator can raise "+
+				"limits.output with `rollfarm serve --run-code JOB`", stream.name, kept, stream.written)
+			s.Stderr += "\nrollfarm: " + note + "\n"
+			p.tell(note)
+		}
+	}
 	return s, nil
+}
+
+// tell adds to the outcome's message.
+func (p *program) tell(note string) {
+	p.outcome.Message = strings.TrimPrefix(p.outcome.Message+"\n"+note, "\n")
 }
 
 // fetch leaves out what is missing, or is no plain file.
@@ -189,7 +202,7 @@ func (p *program) fetch(ctx context.Context) error {
 	}
 	err := p.box.Get(ctx, slices.Sorted(maps.Keys(names)), maxFetched, p.fetched)
 	if errors.Is(err, process.ErrTooLarge) || errors.Is(err, process.ErrBroken) || errors.Is(err, process.ErrRefused) {
-		p.outcome.Message = fmt.Sprintf("no file was fetched (up to %d MiB can be): %v", maxFetched>>20, err)
+		p.tell(fmt.Sprintf("no file was fetched (up to %d MiB can be): %v", maxFetched>>20, err))
 		return nil
 	} else if err != nil {
 		return err
@@ -201,7 +214,10 @@ func (p *program) fetch(ctx context.Context) error {
 			return nil
 		}
 		wanted := names[path.Clean("/"+header.Name)]
-		if header.Typeflag != tar.TypeReg || len(wanted) == 0 || header.Size > room/int64(len(wanted)) {
+		if header.Typeflag != tar.TypeReg || len(wanted) == 0 {
+			continue
+		} else if header.Size > room/int64(len(wanted)) {
+			p.tell(fmt.Sprintf("%.100q was not fetched, since up to %d MiB can be in all", wanted[0], maxFetched>>20))
 			continue
 		}
 		room -= header.Size * int64(len(wanted))
@@ -222,12 +238,14 @@ func (p *program) fetch(ctx context.Context) error {
 
 // head keeps the start of what is written.
 type head struct {
-	data []byte
-	room int64
+	name          string
+	data          []byte
+	room, written int64
 }
 
 func (h *head) Write(p []byte) (int, error) {
 	h.data = append(h.data, p[:min(int64(len(p)), h.room-int64(len(h.data)))]...)
+	h.written += int64(len(p))
 	return len(p), nil
 }
 
