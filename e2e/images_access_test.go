@@ -17,6 +17,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
+	"github.com/rollfarm/rollfarm/worker/host"
 	"github.com/rollfarm/rollfarm/worker/workertest"
 )
 
@@ -99,28 +100,21 @@ func TestAUsersPullCannotReachTheWorkersLoopback(t *testing.T) {
 	}
 }
 
-func TestAWorkerKeepsItsLoginAndWhatItsOperatorPulled(t *testing.T) {
+func TestAWorkerLendsItsLoginOnlyToWhomItIsTold(t *testing.T) {
 	ref, login := privateImage(t)
-	run, output := rollfarm(t, "run", markerJob(t, ref.String()), "--out", t.TempDir(), "--runtime", needRuntime(t, workertest.RuntimeName()))
-	if run.Env = append(run.Env, login); run.Run() != nil {
-		t.Fatalf("the owner's own job: %s", output)
+	runtime := needRuntime(t, workertest.RuntimeName())
+	run, output := rollfarm(t, "run", markerJob(t, ref.String()), "--out", t.TempDir(), "--runtime", runtime)
+	if run.Env = append(run.Env, login); run.Run() != nil { // it leaves the image in the worker's cache
+		t.Fatalf("the operator's own job: %s", output)
 	}
-	f := startLiveFarm(t, workertest.RuntimeName(), []string{adminVariable, login}, "--allow-private", ref.RegistryStr())
-	if got := f.asUser("ann").outcomeOf(markerJob(t, ref.String())); !strings.Contains(got, "--lend-login "+ref.Context().Name()) {
-		t.Errorf("got %q", got)
-	}
-}
-
-func TestAWorkerLendsItsLoginToWhomItIsTold(t *testing.T) {
-	ref, login := privateImage(t)
-	f := startLiveFarm(t, workertest.RuntimeName(), []string{adminVariable, login},
+	f := startLiveFarm(t, runtime, []string{adminVariable, login},
 		"--allow-private", ref.RegistryStr(), "--lend-login", ref.RegistryStr()+"/team=ann")
 	told := f.asUser("ann").pullEachWay(t, ref.String())
 	if told["job"] != "passed" || !strings.Contains(told["sandbox"], `"id"`) || strings.Contains(told["score"], "denied") {
 		t.Errorf("ann was told %v", told)
 	}
 	for way, text := range f.asUser("bob").pullEachWay(t, ref.String()) { // its snapshots are warm by now
-		if !strings.Contains(text, "access is denied") {
+		if !strings.Contains(text, "--lend-login "+ref.Context().Name()) {
 			t.Errorf("bob's %s: %s", way, text)
 		}
 	}
@@ -152,12 +146,12 @@ func TestRunTakesItsJobFilesWordForARegistryButNotADatasets(t *testing.T) {
 }
 
 func TestAUsersDebianPackagesAreInstalledInASandbox(t *testing.T) {
-	installer, err := os.Stat("/usr/bin/mmdebstrap")
-	if err != nil || installer.IsDir() {
-		t.Skip("needs mmdebstrap")
+	installer, err := host.FindMmdebstrap()
+	if err != nil {
+		t.Skip(err)
 	}
 	calls := filepath.Join(t.TempDir(), "calls")
-	spy := filepath.Dir(writeJob(t, "", "mmdebstrap", "#!/bin/sh\necho \"$@\" >> "+calls+"\nexec /usr/bin/mmdebstrap \"$@\"\n"))
+	spy := filepath.Dir(writeJob(t, "", "mmdebstrap", fmt.Sprintf("#!/bin/sh\necho \"$@\" >> %s\nexec %s \"$@\"\n", calls, installer)))
 	if err := os.Chmod(filepath.Join(spy, "mmdebstrap"), 0o755); err != nil {
 		t.Fatal(err)
 	}

@@ -33,6 +33,8 @@ type Host struct {
 	// Cgroups returns this worker's cgroups, made on first use.
 	Cgroups func() *Cgroups
 
+	// mending guards runLock.
+	mending sync.Mutex
 	runLock *os.File
 	keeper  keeper
 }
@@ -79,6 +81,9 @@ func (h *Host) claim(runs string) error {
 // Close ends every process that Start started, and removes RunDir and the cgroups.
 func (h *Host) Close() error {
 	h.keeper.stop()
+	_ = h.Mend() // or a deleted record would leave the cgroups
+	h.mending.Lock()
+	defer h.mending.Unlock()
 	return errors.Join(h.sweep(h.RunDir), h.runLock.Close())
 }
 

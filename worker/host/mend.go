@@ -7,17 +7,14 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"sync"
 
 	"golang.org/x/sys/unix"
 )
 
-var mending sync.Mutex
-
 // Mend makes RunDir again if someone has deleted it, as they do when they clear the user's caches.
 func (h *Host) Mend() error {
-	mending.Lock()
-	defer mending.Unlock()
+	h.mending.Lock()
+	defer h.mending.Unlock()
 	held, err := h.runLock.Stat()
 	if err != nil {
 		return err // it is closed

@@ -1,0 +1,48 @@
+package worker_test
+
+import (
+	"testing"
+
+	"github.com/rollfarm/rollfarm/internal/process"
+	"github.com/rollfarm/rollfarm/worker/sandbox"
+	"github.com/rollfarm/rollfarm/worker/workertest"
+)
+
+// What a rollout takes must all be counted as its own, or it could have itself stopped by taking it.
+func TestTheHostCountsWhatASandboxTakes(t *testing.T) {
+	const taken = 48 << 20
+	for _, name := range workertest.RuntimeNames() {
+		t.Run(name, func(t *testing.T) {
+			snapshot, release, err := workertest.SnapshotsOn(t, workertest.Host(t), name).Acquire(t.Context(), workertest.Environment())
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer release()
+			box, err := snapshot.Fork(t.Context(), sandbox.ForkOptions{})
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer func() { _ = box.Destroy() }()
+			meter := box.(sandbox.Meter)
+			if _, known := meter.HostMemory(); !known {
+				t.Skip("this host gives sandboxes no memory cgroup")
+			}
+			grownBy := func(script string) (memory, disk int64) {
+				before, _ := meter.HostMemory()
+				disk = meter.HostDisk()
+				if exit, err := box.Exec(t.Context(), process.Command{Argv: []string{"sh", "-c", script}}); err != nil || exit.Code != 0 {
+					t.Fatalf("%s: %+v, %v", script, exit, err)
+				}
+				memory, _ = meter.HostMemory()
+				return memory - before, meter.HostDisk() - disk
+			}
+			if memory, _ := grownBy("dd if=/dev/zero of=/dev/shm/f bs=1M count=64"); memory < taken {
+				t.Errorf("64 MiB of memory counted as %d", memory>>20)
+			}
+			memory, disk := grownBy("dd if=/dev/zero of=f bs=1M count=64 conv=fsync")
+			if hasDisk := meter.HostDisk() > 0; hasDisk && disk < taken || !hasDisk && memory < taken {
+				t.Errorf("a file of 64 MiB counted as %d of memory and %d of disk", memory>>20, disk>>20)
+			}
+		})
+	}
+}
