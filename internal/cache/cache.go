@@ -170,7 +170,7 @@ func syncTree(dir string) error {
 			if err != nil {
 				return err
 			}
-			return errors.Join(unix.Syncfs(int(f.Fd())), f.Close())
+			return errors.Join(syncFileSystem(f), f.Close())
 		}
 		err = errors.Join(err, atomicfile.Sync(filepath.Join(dir, entry.Name())))
 	}
