@@ -44,10 +44,11 @@ func startFarmAs(t *testing.T, uid int, wrapper ...string) *farm {
 	}
 	dir := sharedTempDir(t)
 	cmd, _ := rollfarm(t)
-	shellIn(t, dir, `cp "$1" .; chown "$2" .`, cmd.Path, fmt.Sprint(uid))
-	argv := append([]string{"setpriv", "--reuid", fmt.Sprint(uid), "--regid", fmt.Sprint(uid), "--clear-groups"}, wrapper...)
+	id, env := fmt.Sprint(uid), append(cmd.Env, "ROLLFARM_HOME="+dir, "USER=operator")
+	shellIn(t, dir, `cp "$1" .; chown "$2" .`, cmd.Path, id)
+	argv := append([]string{"setpriv", "--reuid", id, "--regid", id, "--clear-groups"}, wrapper...)
 	argv = append(argv, dir+"/rollfarm", "serve", "--no-worker", "--listen", freeAddress(t))
-	f := &farm{daemon: startDaemon(t, append(cmd.Env, "ROLLFARM_HOME="+dir, "USER=operator"), argv...), state: dir + "/server"}
+	f := &farm{daemon: startDaemon(t, env, argv...), state: dir + "/server"}
 	f.url = f.awaitLog(`listening url=(\S+)`)
 	return f
 }
@@ -152,8 +153,8 @@ func TestAReleasesTokensAreCompletedFromItsAuditLog(t *testing.T) {
 	release, _ := filepath.Abs(releases + "/0.1.0")
 	const admin, user = "a6c1dd0e37e08162", "ac3a5a4190571858"
 	// These are lines as that release writes them: a stranger made the admin's token, and NATS lost a revocation.
-	const lines = `{"version":1,"user":"local","role":"admin","action":"POST /v1/tokens","target":"` + admin + `","outcome":"done"}
-{"version":1,"user":"local","role":"admin","action":"DELETE /v1/tokens/{id}","target":"` + user + `","outcome":"done"}`
+	const line = `{"version":1,"user":"local","role":"admin","action":%q,"target":%q,"outcome":"done"}` + "\n"
+	lines := fmt.Sprintf(line, "POST /v1/tokens", admin) + fmt.Sprintf(line, "DELETE /v1/tokens/{id}", user)
 	for name, c := range map[string]struct {
 		script, says string
 		userStatus   int

@@ -100,8 +100,10 @@ func TestADurableTableOutlastsDamageToEitherCopy(t *testing.T) {
 	}
 	d.must(os.RemoveAll(d.stream()))
 	d.serve(d.journal(), nil)
-	if !strings.Contains(d.log.String(), "restored from the journal") || !strings.Contains(d.log.String(), "damaged lines") {
-		t.Errorf("the log lacks a warning:\n%s", &d.log)
+	for _, warning := range []string{"restored from the journal", "damaged lines"} {
+		if !strings.Contains(d.log.String(), warning) {
+			t.Errorf("the log lacks %q:\n%s", warning, &d.log)
+		}
 	}
 }
 
