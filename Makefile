@@ -107,6 +107,7 @@ bench: host build
 	go run ./bench/start -write
 	go run ./bench/fleet -write
 	go run ./bench/score -write
+	go run ./bench/memory -write
 	go run ./bench/trace -write
 	go run ./bench/trace -write -runtime gvisor
 	go run ./bench/trace -write -runtime qemu

@@ -44,6 +44,18 @@ func TestASetThatWouldTakeMuchMemoryIsRefused(t *testing.T) {
 	}
 }
 
+func TestTextThatWouldGrowIsRefused(t *testing.T) {
+	for keys, want := range map[string]string{
+		`"score": {"type": "answer", "expected": 1, "extract": "` + strings.Repeat("a{999}", 1000) + `"}`:   "longer than",
+		`"score": {"type": "answer", "expected": 1}, "files": {"` + strings.Repeat("a/", 1<<20) + `b": ""}`: "longer than",
+		`"expected": 1, "note": "` + strings.Repeat(`\b`, 1<<20) + `"`:                                      "backspaces",
+	} {
+		if _, err := datasets.InlineTask(t.Context(), []byte("{"+keys+"}"), nil); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%.80s: got %.300v", keys, err)
+		}
+	}
+}
+
 // A plan is stored with six bytes for each of these characters.
 func TestEscapesTakeNoMemory(t *testing.T) {
 	prompt, blobs := strings.Repeat(`<&>\`, 1<<19), blob.Dir(t.TempDir())

@@ -133,8 +133,8 @@ func checkTree(d *decoder, at Position, files []File) {
 		leaves[f.Path] = !f.Dir
 	}
 	for _, f := range files {
-		for parent := path.Dir(f.Path); parent != "." && parent != "/"; parent = path.Dir(parent) {
-			if leaves[parent] {
+		for end := range min(len(f.Path), maxPath) { // the Checker refuses a longer one
+			if parent := f.Path[:end]; f.Path[end] == '/' && leaves[parent] {
 				d.fail(at, "%q lies inside %q, which is not a folder; rename one of them", f.Path, parent)
 				return
 			}

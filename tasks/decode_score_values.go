@@ -65,6 +65,9 @@ func cases(v value) (all []Case) {
 	return all
 }
 
+// maxPattern bounds a regular expression, which may take thousands of times its size once compiled.
+const maxPattern = 4096
+
 // extraction reads the name of a method, or else a regular expression.
 func extraction(v value) string {
 	s, names := argument(v), []string{"auto", "hashes", "boxed", "last_number"}
@@ -80,7 +83,9 @@ func extraction(v value) string {
 	if s != "" && regexp.QuoteMeta(s) == s {
 		return v.oneOf(names)
 	}
-	if _, err := regexp.Compile(s); err != nil {
+	if len(s) > maxPattern {
+		v.fail("the pattern is longer than %d bytes; shorten it", maxPattern)
+	} else if _, err := regexp.Compile(s); err != nil {
 		v.fail("%v; write a regular expression (RE2), or one of %s", err, strings.Join(names, ", "))
 	}
 	return s

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/rollfarm/rollfarm/bench/internal/rig"
 )
 
 // footprint is the memory of some processes together, in bytes.
@@ -40,9 +40,7 @@ func footprintOf(pids []int) (f footprint) {
 func coresUsed(pids []int, watch time.Duration) float64 {
 	used := func() (sum time.Duration) {
 		for _, pid := range pids {
-			var cpu unix.Timespec
-			_ = unix.ClockGettime(int32(^pid<<3|2), &cpu) // as from clock_getcpuclockid(3)
-			sum += time.Duration(cpu.Nano())
+			sum += rig.ProcessCPU(pid)
 		}
 		return sum
 	}

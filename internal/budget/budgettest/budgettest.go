@@ -21,6 +21,7 @@ func AtMost(t *testing.T, what string, limit int, work func()) {
 		return int(sample[0].Value.Uint64())
 	}
 	runtime.GC()
+	runtime.GC() // which empties the pools of earlier work
 	before, peak, done := live(), 0, make(chan struct{})
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
