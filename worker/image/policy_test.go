@@ -271,3 +271,21 @@ func TestABusyRegistryIsLeftAloneForAsLongAsItAsks(t *testing.T) {
 		t.Errorf("after %d requests: %v, and then %v", h.count(""), first, second)
 	}
 }
+
+func TestTheHostInstallsOnlyTheDebianPackagesThatItsOperatorChose(t *testing.T) {
+	tools := t.TempDir()
+	must(t, os.WriteFile(filepath.Join(tools, "mmdebstrap"), []byte("#!/bin/sh\necho \"$@\" >&2; exit 1"), 0o755))
+	t.Setenv("PATH", tools)
+	asked := func(b *bench, suite string) string {
+		_, err := b.pullAs("ann", tasks.Image{Debian: suite, Packages: []string{"chosen"}})
+		return fmt.Sprint(err)
+	}
+	if got := asked(newBench(t), "trixie"); !strings.Contains(got, "--variant=apt") || !strings.Contains(got, "chosen") {
+		t.Errorf("for the operator: %s", got)
+	}
+	for suite, variant := range map[string]string{"bookworm": "apt", "trixie": "extract"} { // the second runs no script
+		if got := asked(newBench(t).guard(), suite); !strings.Contains(got, "--variant="+variant) || strings.Contains(got, "chosen") {
+			t.Errorf("for a user's %s: %s", suite, got)
+		}
+	}
+}
