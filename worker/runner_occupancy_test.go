@@ -10,7 +10,7 @@ import (
 
 // What a rollout takes must all be counted as its own, or it could have itself stopped by taking it.
 func TestTheHostCountsWhatASandboxTakes(t *testing.T) {
-	const taken = 48 << 20
+	const taken = 96 << 20 // of 128, since a new sandbox also frees some
 	for _, name := range workertest.RuntimeNames() {
 		t.Run(name, func(t *testing.T) {
 			snapshot, release, err := workertest.SnapshotsOn(t, workertest.Host(t), name).Acquire(t.Context(), workertest.Environment())
@@ -36,12 +36,13 @@ func TestTheHostCountsWhatASandboxTakes(t *testing.T) {
 				memory, _ = meter.HostMemory()
 				return memory - before, meter.HostDisk() - disk
 			}
-			if memory, _ := grownBy("dd if=/dev/zero of=/dev/shm/f bs=1M count=64"); memory < taken {
-				t.Errorf("64 MiB of memory counted as %d", memory>>20)
+			if memory, _ := grownBy("dd if=/dev/zero of=/dev/shm/f bs=1M count=128"); memory < taken {
+				t.Errorf("128 MiB of memory counted as %d", memory>>20)
 			}
-			memory, disk := grownBy("dd if=/dev/zero of=f bs=1M count=64 conv=fsync")
+			const write = "dd if=/dev/zero of=f bs=1M count=128"
+			memory, disk := grownBy(write + " oflag=direct || " + write)
 			if hasDisk := meter.HostDisk() > 0; hasDisk && disk < taken || !hasDisk && memory < taken {
-				t.Errorf("a file of 64 MiB counted as %d of memory and %d of disk", memory>>20, disk>>20)
+				t.Errorf("a file of 128 MiB counted as %d of memory and %d of disk", memory>>20, disk>>20)
 			}
 		})
 	}
