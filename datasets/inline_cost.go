@@ -69,7 +69,8 @@ func (b *bulk) add(key string, value json.RawMessage) {
 		for range elements(value) {
 			scorers++
 		}
-		b.scorers, b.listValues, b.listBytes = max(b.scorers, scorers), b.listValues+values, b.listBytes+int64(len(value))
+		b.scorers = max(b.scorers, scorers)
+		b.listValues, b.listBytes = b.listValues+values, b.listBytes+int64(len(value))
 	} else if key == "score" {
 		b.lentBytes += int64(len(value))
 	}
@@ -97,8 +98,8 @@ func (in *Inline) resolve(draft tasks.Draft, size int) (tasks.Task, error) {
 		bytes := in.defaults.lentBytes + int64(size-len(draft.Metadata)-len(draft.Prompt)) - own.listBytes
 		values := own.values - own.listValues + in.defaults.values - in.defaults.listValues
 		if scorers > maxScorers || scorers*bytes > maxCopiedBytes || scorers*values > budget.MaxValues(int64(size)) {
-			return tasks.Task{}, draft.At.Errorf("its %d scorers are too many, since each gets a copy of the keys around the list; "+
-				"give each only its own keys, or send it in a set with `rollfarm taskset`", scorers)
+			return tasks.Task{}, draft.At.Errorf("its %d scorers are too many, since each gets a copy of "+
+				"the keys around the list; give each only its own keys, or use `rollfarm taskset`", scorers)
 		}
 	}
 	return in.job.Resolve(draft)
@@ -108,9 +109,11 @@ func (in *Inline) resolve(draft tasks.Draft, size int) (tasks.Task, error) {
 func (c *compiler) checkSetCost(at tasks.Position, count int64, size int) error {
 	const advice = "send it with `rollfarm taskset`"
 	if count > freeTasks+int64(size)/bytesPerTask {
-		return at.Errorf("it has more than %d tasks, and one more for each %d bytes; %s", freeTasks, bytesPerTask, advice)
+		return at.Errorf("it has more than %d tasks, and one more for each %d bytes; %s", freeTasks, bytesPerTask,
+			advice)
 	} else if c.plan.EnvironmentBytes() > size+spareEnvironmentBytes {
-		return at.Errorf("written out, its distinct environments are over %d MiB larger than it is; %s", spareEnvironmentBytes>>20, advice)
+		return at.Errorf("written out, its distinct environments are over %d MiB larger than it is; %s",
+			spareEnvironmentBytes>>20, advice)
 	}
 	return nil
 }

@@ -27,7 +27,8 @@ func TestASetThatWouldTakeMuchMemoryIsRefused(t *testing.T) {
 	for name, set := range map[string]string{
 		"a list":             `[{"score": {"type": "suite", "pass_to_pass": [` + ones + `]}}]`,
 		"a list in defaults": `{"environment": {"setup": [` + ones + `]}, "tasks": [{` + answer + `}]}`,
-		"a list in a text":   `[{"question": "", "input_output": "{\"inputs\": [` + ones + `], \"outputs\": [` + ones + `]}"}]`,
+		"a list in a text": `[{"question": "", "input_output": "{\"inputs\": [` + ones + `], \"outputs\": [` +
+			ones + `]}"}]`,
 		"copies for scorers": `{"score": {"run": "` + large + `"}, "tasks": [{"score": [` +
 			numbered(`{"type": "script", "name": "%d"},`, 100) + `{"type": "script"}]}]}`,
 		"environments": `{"environment": {"env": {"A": "` + large + `"}}, ` + answer + `, "tasks": [` +
@@ -45,12 +46,14 @@ func TestASetThatWouldTakeMuchMemoryIsRefused(t *testing.T) {
 }
 
 func TestTextThatWouldGrowIsRefused(t *testing.T) {
+	const answer = `"score": {"type": "answer", "expected": 1`
 	for keys, want := range map[string]string{
-		`"score": {"type": "answer", "expected": 1, "extract": "` + strings.Repeat("a{999}", 1000) + `"}`:   "longer than",
-		`"score": {"type": "answer", "expected": 1}, "files": {"` + strings.Repeat("a/", 1<<20) + `b": ""}`: "longer than",
-		`"expected": 1, "note": "` + strings.Repeat(`\b`, 1<<20) + `"`:                                      "backspaces",
+		answer + `, "extract": "` + strings.Repeat("a{999}", 1000) + `"}`:   "longer than",
+		answer + `}, "files": {"` + strings.Repeat("a/", 1<<20) + `b": ""}`: "longer than",
+		`"expected": 1, "note": "` + strings.Repeat(`\b`, 1<<20) + `"`:      "backspaces",
 	} {
-		if _, err := datasets.InlineTask(t.Context(), []byte("{"+keys+"}"), nil); !strings.Contains(fmt.Sprint(err), want) {
+		_, err := datasets.InlineTask(t.Context(), []byte("{"+keys+"}"), nil)
+		if !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%.80s: got %.300v", keys, err)
 		}
 	}

@@ -87,7 +87,8 @@ func (m chatMessage) text() (content string) {
 	return strings.TrimSuffix(joined.String(), "\n")
 }
 
-// eachItem reports whether text is a JSON list of T. It holds one at a time, since an empty item is far larger than its text.
+// eachItem reports whether text is a JSON list of T.
+// It holds one at a time, since an empty item is far larger than its text.
 func eachItem[T any](text io.Reader, visit func(*T)) bool {
 	decoder := json.NewDecoder(text)
 	if opening, _ := decoder.Token(); opening != json.Delim('[') {

@@ -31,14 +31,16 @@ func CheckCost(file string, text []byte, maxValues int64) error {
 func parseSent(file string, text []byte, maxValues int64) (_ value, whole cost, err error) {
 	at := Position{File: file}
 	if countValues(text) > maxValues {
-		return value{}, whole, at.Errorf("it has more than %d values, keys and comments; %s", maxValues, sendItCompiled)
+		return value{}, whole, at.Errorf("it has more than %d values, keys and comments; %s", maxValues,
+			sendItCompiled)
 	}
 	root, err := parseDocument(file, text)
 	if err != nil {
 		return value{}, whole, err
 	}
 	job := value{d: new(decoder), at: at}.child(root, "")
-	all, part := cost{nodes: maxSentNodes, bytes: maxSentBytes}, cost{nodes: maxValues, bytes: 2*int64(len(text)) + spareBytes}
+	all := cost{nodes: maxSentNodes, bytes: maxSentBytes}
+	part := cost{nodes: maxValues, bytes: 2*int64(len(text)) + spareBytes}
 	if whole.add(root, "", false); whole.over(all) {
 		return value{}, whole, tooCostly(job, "it", all)
 	}
@@ -66,7 +68,8 @@ func checkTaskCosts(job value, all, part cost) error {
 		var own cost
 		own.add(item.node, "", false)
 		copies := max(1, own.scorers, shared.scorers)
-		task := cost{nodes: own.copied(copies).nodes + shared.copied(copies).nodes, bytes: own.copied(copies).bytes + shared.copied(copies).bytes}
+		task := cost{nodes: own.copied(copies).nodes + shared.copied(copies).nodes,
+			bytes: own.copied(copies).bytes + shared.copied(copies).bytes}
 		total.nodes, total.bytes = total.nodes+task.nodes, total.bytes+task.bytes
 		if kept.bytes += own.metadataBytes + own.environmentBytes; own.environmentBytes > 0 {
 			kept.bytes += shared.environmentBytes
@@ -84,7 +87,8 @@ func checkTaskCosts(job value, all, part cost) error {
 }
 
 func tooCostly(v value, what string, limit cost) error {
-	return v.at.Errorf("with its aliases and defaults written out, %s passes %d values or %d MiB; %s", what, limit.nodes, limit.bytes>>20, sendItCompiled)
+	return v.at.Errorf("with its aliases and defaults written out, %s passes %d values or %d MiB; %s", what,
+		limit.nodes, limit.bytes>>20, sendItCompiled)
 }
 
 // cost counts a tree, and its bytes as JSON.

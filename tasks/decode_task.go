@@ -15,7 +15,8 @@ type inlineTask struct {
 
 // draft is made late, since it is many times as large.
 func (t inlineTask) draft() Draft {
-	return Draft{At: t.at, Task: Task{ID: t.id, Prompt: t.prompt, Files: t.files, Solution: t.solution, Metadata: t.metadata}}
+	return Draft{At: t.at, Task: Task{ID: t.id, Prompt: t.prompt, Files: t.files, Solution: t.solution,
+		Metadata: t.metadata}}
 }
 
 func (j *Job) readTasks(v value) (inline []inlineTask) {

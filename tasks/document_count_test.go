@@ -30,7 +30,8 @@ const manyValues = "[1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1]"
 
 func TestNoValueGoesUncounted(t *testing.T) {
 	pieces := []string{
-		"a", "a: ", "b:", "- ", "? ", ": ", ":", "\n", "\n", "\n ", "\n  ", "\n    ", " ", "\t", "\r\n", "\u2028", "'", "''", `"`, `\`, "#", " #",
+		"a", "a: ", "b:", "- ", "? ", ": ", ":", "\n", "\n", "\n ", "\n  ", "\n    ", " ", "\t", "\r\n", "\u2028",
+		"'", "''", `"`, `\`, "#", " #",
 		"|", ">-", "|2", "[", "]", "{", "}", ",", "&x ", "*x", "!!str ", "---", "é", manyValues, "\nz: " + manyValues,
 	}
 	random, valid := rand.New(rand.NewPCG(1, 2)), 0
@@ -53,7 +54,8 @@ func TestNoValueGoesUncounted(t *testing.T) {
 
 func TestTextIsNotTakenForValues(t *testing.T) {
 	for _, text := range []string{
-		"a:\n  - b: |\n      x = V\n\n      - V\n    c: 1", "a: 'it''s V\n  V'", `a: "\" V"`, "a: x = V\n  V", "a: >2\n    V\n  V", "# V\na: 1",
+		"a:\n  - b: |\n      x = V\n\n      - V\n    c: 1", "a: 'it''s V\n  V'", `a: "\" V"`, "a: x = V\n  V",
+		"a: >2\n    V\n  V", "# V\na: 1",
 	} {
 		text := []byte(strings.ReplaceAll(text, "V", manyValues))
 		if nodes, ok := parsedNodes(text); !ok || countValues(text) > nodes+1 {

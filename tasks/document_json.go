@@ -15,7 +15,8 @@ func AsJSON(file string, text []byte, maxValues int64) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	} else if whole.bytes > maxRewrittenBytes {
-		return nil, v.at.Errorf("with its aliases written out, it passes %s; send it as JSON", formatSize(maxRewrittenBytes))
+		return nil, v.at.Errorf("with its aliases written out, it passes %s; send it as JSON",
+			formatSize(maxRewrittenBytes))
 	}
 	return appendJSON(make([]byte, 0, whole.bytes+3*whole.nodes), v), v.d.err()
 }

@@ -17,7 +17,8 @@ const (
 )
 
 func measureLevel(ctx context.Context, scratch string) (figure.Table, error) {
-	table := figure.Table{Name: "memory-level", Header: []string{"Items scored", "Median memory, MiB", "Range", "Items a second"}}
+	table := figure.Table{Name: "memory-level", Header: []string{"Items scored", "Median memory, MiB", "Range",
+		"Items a second"}}
 	calls := max(1, *items/batchSize/stretches)
 	var memory [stretches]figure.Series
 	err := withServer(ctx, scratch, func(s *rig.Server) error {
@@ -34,7 +35,8 @@ func measureLevel(ctx context.Context, scratch string) (figure.Table, error) {
 				memory[i].Add(float64(size) / mib)
 			}
 			table.Rows = append(table.Rows, []string{
-				figure.Number(float64((i + 1) * calls * batchSize)), figure.Number(memory[i].Median()), memory[i].Spread(),
+				figure.Number(float64((i + 1) * calls * batchSize)), figure.Number(memory[i].Median()),
+				memory[i].Spread(),
 				figure.Number(float64(calls*batchSize) / time.Since(began).Seconds()),
 			})
 			rig.Notice(fmt.Sprint(table.Rows[i]))
@@ -45,13 +47,15 @@ func measureLevel(ctx context.Context, scratch string) (figure.Table, error) {
 		return table, err
 	}
 	table.Targets = []figure.Target{{
-		Measure: fmt.Sprintf("A server's memory over %s scored items: last tenth against second", table.Rows[stretches-1][0]),
-		Got:     memory[stretches-1].Median() / memory[1].Median(), Must: 1.1, Unit: "×", LowerIsBetter: true,
+		Measure: fmt.Sprintf("A server's memory over %s scored items: last tenth against second",
+			table.Rows[stretches-1][0]),
+		Got: memory[stretches-1].Median() / memory[1].Median(), Must: 1.1, Unit: "×", LowerIsBetter: true,
 	}}
 	return table, nil
 }
 
-// scoreBatch makes a call as a trainer does: with a key, and groups of completions for tasks that the farm has not seen.
+// scoreBatch makes a call as a trainer does: with a key, and groups of completions
+// for tasks that the farm has not seen.
 func scoreBatch(ctx context.Context, s *rig.Server, call int) error {
 	type object = map[string]any
 	batch := make([]object, batchSize)

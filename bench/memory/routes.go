@@ -116,7 +116,8 @@ func (r request) measure(ctx context.Context, scratch string, count int) (c cost
 		}
 	}
 	err = withServer(ctx, scratch, func(s *rig.Server) (err error) {
-		if strings.Contains(r.route, "/sandboxes") || r.route == mcp || r.route == runCode { // all need the image built
+		// These all need the image built.
+		if strings.Contains(r.route, "/sandboxes") || r.route == mcp || r.route == runCode {
 			if id, err = startSandbox(ctx, s, r.command); err != nil {
 				return err
 			}
@@ -150,7 +151,8 @@ func (r request) measure(ctx context.Context, scratch string, count int) (c cost
 func startSandbox(ctx context.Context, s *rig.Server, command string) (id string, err error) {
 	var box struct{ ID string }
 	if err = s.Call(ctx, "POST", "/v1/sandboxes", json.RawMessage(`{"task":{`+graded+`}}`), &box); err == nil {
-		err = s.Call(ctx, "POST", "/v1/sandboxes/"+box.ID+"/exec", map[string]string{"command": cmp.Or(command, ":")}, nil)
+		err = s.Call(ctx, "POST", "/v1/sandboxes/"+box.ID+"/exec",
+			map[string]string{"command": cmp.Or(command, ":")}, nil)
 	}
 	return box.ID, err
 }
@@ -183,7 +185,8 @@ func (r request) send(ctx context.Context, s *rig.Server, route, body string) (i
 	start, _ := io.ReadAll(io.LimitReader(response.Body, 500))
 	size, err := io.Copy(io.Discard, response.Body)
 	size += int64(len(start))
-	if err == nil && (response.StatusCode != r.status || size < r.least || strings.Contains(string(start), `"reward":null`)) {
+	if err == nil && (response.StatusCode != r.status || size < r.least ||
+		strings.Contains(string(start), `"reward":null`)) {
 		err = fmt.Errorf("got %s and %d bytes: %s", response.Status, size, start)
 	}
 	return size, err

@@ -73,7 +73,8 @@ func (b *Body) CheckText() error { return Check(jsonio.Shape{Stray: b.Stray}, b.
 // Check refuses JSON that is too costly to decode whole.
 func Check(shape jsonio.Shape, size int64) error {
 	if shape.Stray > maxStray {
-		return fmt.Errorf("%w, with over %d MiB that is not UTF-8; send binary data in base64", ErrTooCostly, maxStray>>20)
+		return fmt.Errorf("%w, with over %d MiB that is not UTF-8; send binary data in base64", ErrTooCostly,
+			maxStray>>20)
 	} else if err := CheckValues(shape.Values, size); err != nil {
 		return fmt.Errorf("%w; send fewer at once", err)
 	}

@@ -33,7 +33,8 @@ func (b *Budget) Hold(ctx context.Context, owner string, cost int64) (release fu
 	return b.heavy.hold(ctx, owner, cost)
 }
 
-// pool serves in order of arrival. An owner's requests first line up among themselves, so that they crowd out no other's.
+// pool serves in order of arrival.
+// An owner's requests first line up among themselves, so that they crowd out no other's.
 type pool struct {
 	all       *semaphore.Weighted
 	shareSize int64

@@ -49,7 +49,8 @@ func TestACallsRowsShareSubjectsAndTheFirstOfEachWins(t *testing.T) {
 			wantAdded(t, servers[1-i%2], i, "second", first)
 		}
 	}
-	if info, err := calls.Info(t.Context()); err != nil || info.State.Msgs != items || info.State.NumSubjects > items/100 {
+	if info, err := calls.Info(t.Context()); err != nil || info.State.Msgs != items ||
+		info.State.NumSubjects > items/100 {
 		t.Errorf("%v, %+v", err, info)
 	}
 	if row, err := scores.Rows(call).Get(t.Context(), 17); err != nil || row.Stdout != "first 17" {
@@ -70,7 +71,8 @@ func TestACallOfTheFirstReleaseCanBeRepeated(t *testing.T) {
 	scores, js, _ := openScores(t)
 	packer, _ := zstd.NewWriter(nil)
 	row, _ := json.Marshal(tasks.Result{Stdout: "stored"})
-	for subject, data := range map[string][]byte{"key": []byte(`{"id":"a","fingerprint":"f"}`), "-.a.1": packer.EncodeAll(row, nil)} {
+	for subject, data := range map[string][]byte{"key": []byte(`{"id":"a","fingerprint":"f"}`),
+		"-.a.1": packer.EncodeAll(row, nil)} {
 		if _, err := js.Publish(t.Context(), "rollfarm.v1.call."+subject, data); err != nil {
 			t.Fatal(err)
 		}

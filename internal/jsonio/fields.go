@@ -45,7 +45,8 @@ func layoutOf(t reflect.Type) *layout {
 				l.opaque = true
 			} else if f.IsExported() && !f.Anonymous && name != "-" {
 				l.fields = append(l.fields, field{
-					cmp.Or(name, f.Name), f.Index, strings.Contains(options, "omitempty"), strings.Contains(options, "omitzero"),
+					cmp.Or(name, f.Name), f.Index, strings.Contains(options, "omitempty"),
+					strings.Contains(options, "omitzero"),
 				})
 			}
 		}

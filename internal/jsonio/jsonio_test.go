@@ -100,7 +100,8 @@ func TestBulkIsNeverInMemory(t *testing.T) {
 	if allocated := after.TotalAlloc - before.TotalAlloc; err != nil || largest > 16*pieceSize || allocated > 12*size {
 		t.Errorf("%v; wrote %d bytes at once, and allocated %d", err, largest, allocated)
 	}
-	if Encode(io.Discard, Text{iotest.ErrReader(io.ErrUnexpectedEOF)}) == nil || Encode(io.Discard, json.RawMessage(nuls)) == nil {
+	if Encode(io.Discard, Text{iotest.ErrReader(io.ErrUnexpectedEOF)}) == nil ||
+		Encode(io.Discard, json.RawMessage(nuls)) == nil {
 		t.Error("a reader's failure, or invalid JSON, went unnoticed")
 	}
 }
@@ -113,7 +114,8 @@ func (l *largestWrite) Write(data []byte) (int, error) {
 }
 
 func FuzzReaders(f *testing.F) {
-	for _, seed := range []string{`{"a":[1,2,{"b":"\u003c\\u003e\"],"}],"c":[]}`, "\"é\xff\xe2\x80😀\"", `"\u0026\\\u003e\u003`, ""} {
+	for _, seed := range []string{`{"a":[1,2,{"b":"\u003c\\u003e\"],"}],"c":[]}`, "\"é\xff\xe2\x80😀\"",
+		`"\u0026\\\u003e\u003`, ""} {
 		f.Add([]byte(seed), uint8(1))
 	}
 	f.Fuzz(func(t *testing.T, text []byte, step uint8) {

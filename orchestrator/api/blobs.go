@@ -40,7 +40,8 @@ func (s *server) addBlobs() {
 			missing, err := s.uploadsOf(ctx).missing(ctx, in.Body.Digests)
 			return &reply[Digests]{Digests{missing}}, err
 		})
-	operation(s, "PUT /v1/blobs/{digest}", "putBlob", "Upload a blob", rule{role: access.User, maxBody: s.MaxBlobBytes, streamed: true, target: "digest"},
+	operation(s, "PUT /v1/blobs/{digest}", "putBlob", "Upload a blob",
+		rule{role: access.User, maxBody: s.MaxBlobBytes, streamed: true, target: "digest"},
 		func(ctx context.Context, in *uploadInput) (*struct{}, error) {
 			_, _, err := s.uploadsOf(ctx).Put(ctx, blob.Verify(in.body, in.Digest, func(got string) error {
 				return problem(http.StatusUnprocessableEntity, "the body's digest is %s, and not %s; nothing was kept", got, in.Digest)

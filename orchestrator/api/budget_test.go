@@ -19,7 +19,8 @@ func TestCostlyBodiesAreRefusedBeforeTheyAreDecoded(t *testing.T) {
 	numbers := "[" + strings.Repeat("1,", 500_000) + "1]"
 	for _, route := range []string{"POST /v1/tokens", "POST /v1/blobs/missing", "POST /v1/jobs"} {
 		budgettest.AtMost(t, route, 16<<20, func() {
-			admin.expect(http.StatusRequestEntityTooLarge, route, `{"digests":`+numbers+"}", "Content-Type", "application/json")
+			admin.expect(http.StatusRequestEntityTooLarge, route, `{"digests":`+numbers+"}", "Content-Type",
+				"application/json")
 		})
 	}
 	budgettest.AtMost(t, "YAML", 16<<20, func() {
@@ -33,15 +34,16 @@ func TestRequestsTakeTurnsAndNoSlowClientHoldsOne(t *testing.T) {
 	f := newFixture(t)
 	ann := f.as("ann", access.User)
 	var atOnce atomic.Int64
-	f.handle("POST /bulk", rule{role: access.User, cost: budget.DefaultSize}, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		if atOnce.Add(1) > 1 {
-			t.Error("two requests have a user's whole share at once")
-		}
-		defer atOnce.Add(-1)
-		for range 256 { // more than a socket takes
-			_, _ = w.Write(make([]byte, 64<<10))
-		}
-	}))
+	f.handle("POST /bulk", rule{role: access.User, cost: budget.DefaultSize},
+		http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			if atOnce.Add(1) > 1 {
+				t.Error("two requests have a user's whole share at once")
+			}
+			defer atOnce.Add(-1)
+			for range 256 { // more than a socket takes
+				_, _ = w.Write(make([]byte, 64<<10))
+			}
+		}))
 	post := func(body io.Reader) *http.Response {
 		request := must(http.NewRequestWithContext(t.Context(), http.MethodPost, f.url+"/bulk", body))(t)
 		request.Header.Set("Authorization", "Bearer "+ann.secret)

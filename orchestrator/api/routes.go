@@ -31,7 +31,8 @@ type rule struct {
 	pathToken string
 	// maxBody is in bytes. Zero means defaultMaxBody.
 	maxBody int64
-	// streamed hands the body on as it comes. The handler must keep little of it in memory, or see to the budget itself.
+	// streamed hands the body on as it comes.
+	// The handler must keep little of it in memory, or see to the budget itself.
 	streamed bool
 	// anyText says that the body may not be JSON, so the handler must bound its values.
 	anyText bool

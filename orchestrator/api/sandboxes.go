@@ -69,7 +69,8 @@ func (s *sandboxes) create(w http.ResponseWriter, r *http.Request) error {
 		describe(ctx, order.ID, "")
 		var made *io.SectionReader
 		err = s.withinQuota(ctx, []string{order.ID}, func() (err error) {
-			made, err = s.exchange(ctx, workers[i], "POST /v1/sandboxes", keptOrder{order, jsonio.Raw{From: scratch.Reread(rollout)}}, kept)
+			made, err = s.exchange(ctx, workers[i], "POST /v1/sandboxes",
+				keptOrder{order, jsonio.Raw{From: scratch.Reread(rollout)}}, kept)
 			return err
 		})
 		if err == nil {

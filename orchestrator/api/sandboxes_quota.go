@@ -49,7 +49,8 @@ type Claims struct {
 
 // NewClaims returns those on b.
 func NewClaims(b *bus.Bus) Claims {
-	return Claims{bus.NewTable[tally](b, "sandbox-claims-v2"), bus.NewTable[map[string]time.Time](b, "sandbox-claims-v1")}
+	return Claims{bus.NewTable[tally](b, "sandbox-claims-v2"),
+		bus.NewTable[map[string]time.Time](b, "sandbox-claims-v1")}
 }
 
 func (c Claims) get(ctx context.Context, key string) (tally, bus.Revision, error) {
@@ -155,8 +156,11 @@ func (s *sandboxes) recount(ctx context.Context, t *tally, all bool) {
 	asking.Wait()
 }
 
-// survey returns the caller's running sandboxes on a worker, and a census of ids, which covers those that are starting.
-func (s *sandboxes) survey(ctx context.Context, worker string, ids []string) (running, census map[string]bool, err error) {
+// survey returns the caller's running sandboxes on a worker, and a census of ids,
+// which covers those that are starting.
+func (s *sandboxes) survey(
+	ctx context.Context, worker string, ids []string,
+) (running, census map[string]bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*probeTime)
 	defer cancel()
 	var list struct{ Sandboxes []struct{ ID, Owner string } }

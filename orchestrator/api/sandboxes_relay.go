@@ -63,7 +63,9 @@ func (s *sandboxes) send(ctx context.Context, worker, route string, body io.Read
 }
 
 // exchange is send for JSON of any size, which passes through kept both ways. in may be nil.
-func (s *sandboxes) exchange(ctx context.Context, worker, route string, in any, kept *scratch.Spool) (*io.SectionReader, error) {
+func (s *sandboxes) exchange(
+	ctx context.Context, worker, route string, in any, kept *scratch.Spool,
+) (*io.SectionReader, error) {
 	var body io.Reader
 	if in != nil {
 		question, err := kept.Add(func(w io.Writer) error { return jsonio.Encode(w, in) })

@@ -37,7 +37,8 @@ func (s *server) addSandboxes() {
 	// A trainer makes thousands of calls a second. Only those that make or end something are audited.
 	look := rule{role: access.Viewer, unmetered: true, target: "id"}
 	audited := rule{role: access.User, unmetered: true, target: "id", maxBody: s.MaxJobBytes}
-	use := rule{role: access.User, unmetered: true, quiet: true, target: "id", maxBody: livewire.MaxJSON, streamed: true}
+	use := rule{role: access.User, unmetered: true, quiet: true, target: "id", maxBody: livewire.MaxJSON,
+		streamed: true}
 	upload := use
 	upload.maxBody = livewire.MaxFile
 
@@ -72,8 +73,10 @@ func (s *server) addSandboxes() {
 		s.handle(route.pattern, route.rule, fallible(s, route.handle))
 		s.huma.OpenAPI().AddOperation(route.operation(s))
 	}
-	// Each tool calls the routes above, through their guard. It holds its memory meanwhile, so that cannot come from their budget.
-	tools := rule{role: access.User, unmetered: true, quiet: true, maxBody: mcp.MaxMessage, budget: budget.New(budget.DefaultSize)}
+	// Each tool calls the routes above, through their guard.
+	// It holds its memory meanwhile, so that cannot come from their budget.
+	tools := rule{role: access.User, unmetered: true, quiet: true, maxBody: mcp.MaxMessage,
+		budget: budget.New(budget.DefaultSize)}
 	s.handle("/mcp", tools, mcp.Handler(s))
 }
 

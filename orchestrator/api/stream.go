@@ -55,9 +55,11 @@ type keptGroup struct {
 }
 
 func (s *server) addStream() {
-	operation(s, "GET /v1/jobs/{id}/results", "readResults", "Read a job's results by cursor, as they come", rule{role: access.Viewer, target: "id"}, s.readResults,
+	operation(s, "GET /v1/jobs/{id}/results", "readResults", "Read a job's results by cursor, as they come",
+		rule{role: access.Viewer, target: "id"}, s.readResults,
 		func(op *huma.Operation) {
-			op.Responses = map[string]*huma.Response{"200": {Description: "OK", Content: jsonOf[ResultPage](s)}, "default": problemResponse(s)}
+			op.Responses = map[string]*huma.Response{"200": {Description: "OK", Content: jsonOf[ResultPage](s)},
+				"default": problemResponse(s)}
 		})
 }
 
@@ -103,7 +105,8 @@ func pageOf(page orchestrator.Page, grouped bool) keptPage {
 			rows[i].From = row
 		}
 		if grouped {
-			answer.Groups = append(answer.Groups, keptGroup{Group{TaskID: group.TaskID, Supersedes: group.Supersedes}, rows})
+			answer.Groups = append(answer.Groups,
+				keptGroup{Group{TaskID: group.TaskID, Supersedes: group.Supersedes}, rows})
 		} else {
 			answer.Results = append(answer.Results, rows...)
 		}

@@ -52,7 +52,8 @@ type putTasksetOutput struct {
 
 func (s *server) addTasksets() {
 	put := rule{role: access.User, maxBody: maxTasksetBytes, anyText: true, cost: compilingCost, target: "name"}
-	operation(s, "PUT /v1/tasksets/{name}", "putTaskset", "Register tasks under a name", put, s.putTaskset, succeedsWith(http.StatusCreated))
+	operation(s, "PUT /v1/tasksets/{name}", "putTaskset", "Register tasks under a name", put, s.putTaskset,
+		succeedsWith(http.StatusCreated))
 	describeBody(s.huma.OpenAPI().Paths["/v1/tasksets/{name}"].Put,
 		&huma.Schema{Description: `A list of tasks or rows; {"tasks": [...]} with their defaults; or {"plan": DIGEST}.`}, "application/json", "application/yaml", "application/x-ndjson")
 	operation(s, "GET /v1/tasksets/{name}", "getTaskset", "Describe a task set, by NAME or NAME@DIGEST", rule{role: access.User, target: "name"},

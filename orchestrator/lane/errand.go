@@ -111,7 +111,9 @@ func (e *errand) run(ctx context.Context, at *slot, try func(worker string) erro
 }
 
 // post passes a worker's answer, and its size, to use.
-func (e *errand) post(ctx context.Context, worker, path string, body io.Reader, size int64, use func(io.Reader, int64) error) error {
+func (e *errand) post(
+	ctx context.Context, worker, path string, body io.Reader, size int64, use func(io.Reader, int64) error,
+) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+worker+path, body)
 	if err != nil {
 		return err

@@ -79,7 +79,8 @@ type Lane struct {
 	slots    *slots
 	backlog  backlog
 	prepared *lru.Cache[*preparedTask]
-	// passing is for tasks that are loaded, and rows that are passed on. A call may hold a part of config.Budget meanwhile.
+	// passing is for tasks that are loaded, and rows that are passed on.
+	// A call may hold a part of config.Budget meanwhile.
 	passing *budget.Budget
 	items   *prometheus.CounterVec
 	faults  prometheus.Counter

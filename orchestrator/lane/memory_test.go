@@ -24,7 +24,8 @@ func TestACallTakesLittleMoreMemoryThanItsBody(t *testing.T) {
 		"many files":   {`"files": {` + keys.String() + `"z": ""}`, "values and keys"},
 		"stray bytes":  {`"prompt": "` + strings.Repeat("\xff", size) + `"`, "UTF-8"},
 	} {
-		body := `{"items": [{"completion": "1", "task": {"score": {"type": "answer", "expected": 1}, ` + c.keys + `}}]}`
+		body := `{"items": [{"completion": "1", "task": {"score": {"type": "answer", "expected": 1}, ` + c.keys +
+			`}}]}`
 		budgettest.AtMost(t, name, 10*size+8<<20, func() {
 			call, err := lanes[0].Accept(t.Context(), access.Local, strings.NewReader(body), "")
 			if err == nil {

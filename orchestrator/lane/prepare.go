@@ -50,8 +50,9 @@ func prepare(task *tasks.Task, seed int64) (*preparedTask, error) {
 	text, err := jsonio.Marshal(task)
 	environment, _ := jsonio.Marshal(&task.Environment) // it is part of the task
 	p := &preparedTask{
-		facts: facts{id: task.ID, digest: blob.Digest(text), environment: blob.Digest(environment), isolation: task.Environment.Isolation, jobSeed: seed},
-		text:  text, metadata: []byte(task.Metadata),
+		facts: facts{id: task.ID, digest: blob.Digest(text), environment: blob.Digest(environment),
+			isolation: task.Environment.Isolation, jobSeed: seed},
+		text: text, metadata: []byte(task.Metadata),
 	}
 	scores := []tasks.Score{task.Score}
 	for _, step := range task.Steps {
@@ -101,7 +102,8 @@ func (c *Call) resolve(ctx context.Context) (err error) {
 				if err != nil {
 					return nil, err
 				} else if len(task.ID) > maxID {
-					return nil, tasks.Position{File: where + ".task"}.Errorf("its id is longer than %d bytes; shorten it", maxID)
+					at := tasks.Position{File: where + ".task"}
+					return nil, at.Errorf("its id is longer than %d bytes; shorten it", maxID)
 				}
 				return prepare(&task, inline.Seed())
 			})

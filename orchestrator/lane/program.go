@@ -95,17 +95,18 @@ func (l *Lane) RunCode(ctx context.Context, who access.Principal, body io.Reader
 		at, err = e.take(ctx)
 	}
 	if err == nil {
-		err = e.run(ctx, at, func(worker string) error {
-			body := scratch.Reread(message)
-			return e.post(ctx, worker, lanewire.RunPath, body, body.Size(), func(text io.Reader, size int64) (err error) {
-				outcome, err = kept.Add(func(w io.Writer) error {
-					if _, err := io.CopyN(w, text, size); err != nil {
-						return brokeOff(err)
-					}
-					return nil
-				})
+		keep := func(text io.Reader, size int64) (err error) {
+			outcome, err = kept.Add(func(w io.Writer) error {
+				_, err := io.CopyN(w, text, size)
 				return err
 			})
+			if err != nil {
+				return brokeOff(err)
+			}
+			return nil
+		}
+		err = e.run(ctx, at, func(worker string) error {
+			return e.post(ctx, worker, lanewire.RunPath, scratch.Reread(message), message.Size(), keep)
 		})
 	}
 	if err == nil {
@@ -117,7 +118,9 @@ func (l *Lane) RunCode(ctx context.Context, who access.Principal, body io.Reader
 }
 
 // readProgram adds to a spool that holds a request what a worker is to be sent.
-func (l *Lane) readProgram(ctx context.Context, owner string, kept *budget.Body, t *tab) (message span, patience time.Duration, err error) {
+func (l *Lane) readProgram(
+	ctx context.Context, owner string, kept *budget.Body, t *tab,
+) (message span, patience time.Duration, err error) {
 	if err := kept.Check(); err != nil {
 		return nil, 0, fmt.Errorf("%w: %w", ErrTooLarge, err)
 	}

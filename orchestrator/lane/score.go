@@ -126,13 +126,15 @@ func (c *Call) grade(ctx, running context.Context, i int, e *errand, at *slot, e
 func (c *Call) send(ctx context.Context, e *errand, worker string, it item, use func(io.Reader, int64) error) error {
 	t := it.task
 	head, err := json.Marshal(lanewire.Item{
-		Scope: t.scope, Sample: it.sample, Seed: it.seed(), GraderSeed: t.graderSeed, Completion: it.completion.Size(), Task: t.digest,
+		Scope: t.scope, Sample: it.sample, Seed: it.seed(), GraderSeed: t.graderSeed,
+		Completion: it.completion.Size(), Task: t.digest,
 	})
 	if err != nil {
 		return err
 	}
 	post := func(task span) error {
-		body := io.MultiReader(bytes.NewReader(append(head, '\n')), scratch.Reread(it.completion), scratch.Reread(task))
+		body := io.MultiReader(bytes.NewReader(append(head, '\n')), scratch.Reread(it.completion),
+			scratch.Reread(task))
 		size := int64(len(head)+1) + it.completion.Size() + task.Size()
 		if size <= 2*lanewire.SentAlways { // it then travels with its header
 			whole := make([]byte, size)
@@ -195,7 +197,8 @@ func (c *Call) finish(ctx context.Context, i int, e *errand, row tasks.Result, e
 }
 
 func (c *Call) deliver(i int, row tasks.Result, emit func(Result)) error {
-	object := append(jsonio.Object{{Key: "index", Value: i}, {Key: "step", Value: c.request.Step}}, datasets.RowEncoder{}.Object(row)...)
+	object := append(jsonio.Object{{Key: "index", Value: i}, {Key: "step", Value: c.request.Step}},
+		datasets.RowEncoder{}.Object(row)...)
 	at, err := c.output.Add(func(w io.Writer) error { return jsonio.Encode(w, object) })
 	if err == nil {
 		emit(Result{i, at.Size(), at})

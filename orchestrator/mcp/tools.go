@@ -71,7 +71,8 @@ func add[In, Out any](t toolbox, name string, hints *sdk.ToolAnnotations, method
 		}
 		return jsonio.Marshal(out)
 	}
-	tool := &sdk.Tool{Name: name, Description: description, Annotations: hints, InputSchema: input, OutputSchema: output}
+	tool := &sdk.Tool{Name: name, Description: description, Annotations: hints, InputSchema: input,
+		OutputSchema: output}
 	t.server.AddTool(tool, func(ctx context.Context, request *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
 		result := new(sdk.CallToolResult)
 		if out, err := call(ctx, request.Params.Arguments); err != nil {

@@ -69,7 +69,8 @@ func (w *Writer) ends(between string) io.Reader {
 	oldest := w.ringStart()
 	return io.MultiReader(
 		io.NewSectionReader(w.store, 0, w.headSize), strings.NewReader(between),
-		io.NewSectionReader(w.store, w.headSize+oldest, w.tailSize-oldest), io.NewSectionReader(w.store, w.headSize, oldest),
+		io.NewSectionReader(w.store, w.headSize+oldest, w.tailSize-oldest),
+		io.NewSectionReader(w.store, w.headSize, oldest),
 	)
 }
 

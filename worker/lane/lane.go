@@ -38,7 +38,8 @@ func Mount(w *worker.Worker, runner worker.Runner, machine *host.Host) {
 	runner.Admission = worker.NewAdmission(machine.RunDir) // of the same memory, but with no batch rollout in line
 	l := &lane{
 		worker: w, runner: runner, pacer: pacer, ranks: machine.Cgroups().Rank(machine.RunDir, runtime.GOMAXPROCS(0)),
-		places: make(chan struct{}, lanewire.Depth*w.Offer.Slots), tasks: lru.New[*tasks.Task](rememberedTasks * w.Offer.Slots),
+		places: make(chan struct{}, lanewire.Depth*w.Offer.Slots),
+		tasks:  lru.New[*tasks.Task](rememberedTasks * w.Offer.Slots),
 		memory: budget.New(requestMemory * int64(w.Offer.Slots)),
 	}
 	w.Mux.HandleFunc("POST "+lanewire.ScorePath, l.score)

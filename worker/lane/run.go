@@ -49,7 +49,8 @@ func (l *lane) run(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "read the program: "+err.Error(), http.StatusBadRequest)
 		return
 	}
-	p.outcome = outcome{lanewire.Outcome{Status: lanewire.SandboxError, Worker: l.worker.Offer.Name}, map[string]jsonio.Binary{}}
+	p.outcome = outcome{lanewire.Outcome{Status: lanewire.SandboxError, Worker: l.worker.Offer.Name},
+		map[string]jsonio.Binary{}}
 	l.serve(w, r, func(ctx context.Context, answer func(any)) error {
 		var known bool
 		if p.language, known = languages[cmp.Or(aliases[p.Language], p.Language)]; !known {

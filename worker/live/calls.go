@@ -49,7 +49,8 @@ func (b *body) Read(data []byte) (int, error) {
 // route adds a handler, which returns an error only if it has written nothing.
 func (h *Host) route(pattern string, serve func(*request) error) {
 	h.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		call := &request{Request: r, w: w, body: &body{from: r.Body}, user: r.Header.Get(livewire.UserHeader), host: h, letGo: func() {}}
+		call := &request{Request: r, w: w, body: &body{from: r.Body}, user: r.Header.Get(livewire.UserHeader),
+			host: h, letGo: func() {}}
 		defer call.close()
 		err := serve(call)
 		if err == nil {

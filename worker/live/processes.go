@@ -201,7 +201,8 @@ func pollProcess(c *call) error {
 	}
 }
 
-// look answers with the output from the answer's offsets on: if the process has ended, if there may be more already, or if it is due.
+// look answers with the output from the answer's offsets on: if the process has ended, if
+// there may be more already, or if it is due.
 func (c *call) look(j job, encoding string, answer livewire.Process, due bool) (answered bool, err error) {
 	stdout, stderr := &scratch.Spool{Dir: c.host.Runner.TempDir}, &scratch.Spool{Dir: c.host.Runner.TempDir}
 	defer stdout.Close()
