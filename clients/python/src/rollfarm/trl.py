@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from . import _background
+from . import _background, _trl_faults
 from ._client import LONG_PATIENCE, AsyncClient
 from ._errors import FarmError, FarmUnavailable
 from ._records import Result, Taskset
@@ -34,6 +34,8 @@ def reward(
     client: Client | AsyncClient | None = None,
 ) -> Callable[..., list[float | None]]:
     """Returns a function for `reward_funcs`. It gives None where the farm or the grader failed.
+
+    Such a completion gets no advantage, even beside other reward functions, where TRL by itself would count a 0.
 
     With a `taskset`, a row names its task in `id_column`. Without one, its `task` column is the task, or else the row
     itself is. With a `run`, the farm keeps every completion and verdict under that name and the trainer's step.
@@ -67,6 +69,7 @@ class _Scorer:
 def _bound(function: Callable[..., _Result], scorer: _Scorer) -> Callable[..., _Result]:
     if scorer.taskset is not None and scorer.defaults:
         raise ValueError("a set's tasks are fixed, so defaults would do nothing; give them to put_taskset instead")
+    _trl_faults.watch_trainers()
     bound = functools.partial(function, scorer)
     vars(bound)["__name__"] = function.__name__
     return bound
@@ -78,11 +81,9 @@ async def _async_rewards(
     columns = {name: cells for name, cells in more.items() if isinstance(cells, list) and name not in _NOT_TASK}
     if prompts:
         columns["prompt"] = list(prompts)
-    items: list[dict[str, Any]] = [
-        _source({name: cells[i] for name, cells in columns.items()}, scorer.taskset, scorer.id_column)
-        | {"completion": completion}
-        for i, completion in enumerate(completions)
-    ]
+    rows = [{name: cells[i] for name, cells in columns.items()} for i in range(len(completions))]
+    sources = [_source(row, scorer.taskset, scorer.id_column) for row in rows]
+    items: list[dict[str, Any]] = [source | {"completion": completions[i]} for i, source in enumerate(sources)]
     if "columns" not in (scorer.defaults or {}):
         for item in items:
             _check_prelude(item.get("task", {}))
@@ -96,7 +97,12 @@ async def _async_rewards(
         finish_started=True,  # or an endless loop would earn None, not 0
     )
     _report(results, more)
-    return [result.reward for result in results]
+    rewards = [result.reward for result in results]
+    if "completion_ids" not in more:  # the caller is no trainer
+        return rewards
+    _trl_faults.watch_trainers()  # for the next batch, if TRL was imported after this function was made
+    groups = [(source, row.get("prompt")) for source, row in zip(sources, rows, strict=True)]
+    return _trl_faults.for_trainer(rewards, groups)
 
 
 def _rewards(scorer: _Scorer, /, *args: Any, **kwargs: Any) -> list[float | None]:
@@ -142,6 +148,7 @@ class Environment:
         self._max_output = max_output
         self._sandbox: Sandbox | None = None
         self._fault: str | None = None
+        _trl_faults.watch_trainers()
 
     def reset(self, /, **row: Any) -> str | None:
         """Starts an episode. A row without a prompt gets its task's."""
@@ -166,6 +173,7 @@ class Environment:
         finally:
             self._end()
         _log.warning("an episode has no reward: %s", self._fault)
+        _trl_faults.drop_episode(self)
         return None
 
     def shell(self, command: str) -> str:

@@ -5,12 +5,14 @@ import contextlib
 import inspect
 import json
 import pickle
+from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from support import ADD, ANSWER, RIGHT, WRONG
 
-from rollfarm import Client, FarmError
+from rollfarm import AsyncClient, Client, FarmError
 from rollfarm.trl import Environment, async_reward, reward
 
 
@@ -114,3 +116,18 @@ def test_an_episode_that_wrecks_its_sandbox_earns_zero(farm, wreck):
         with contextlib.suppress(FarmError, OSError):
             getattr(environment, tool)(*arguments)
     assert environment.get_reward() == 0
+
+
+def test_a_trainer_that_cannot_drop_a_completion_gets_its_groups_mean(farm):
+    task = {"id": "add", "score": {"type": "answer", "expected": 5, "extract": "boxed"}}
+    function = reward()
+    score = AsyncClient.score
+
+    async def faulty(*args, **kwargs):
+        results = await score(*args, **kwargs)
+        return [replace(result, reward=None) if result.completion == "fault" else result for result in results]
+
+    with mock.patch.object(AsyncClient, "score", faulty):
+        completions = [r"\boxed{5}", "fault", r"\boxed{4}", r"\boxed{5}", "fault", "fault"]
+        rewards = function(prompts=list("aaabbc"), completions=completions, completion_ids=[[1]] * 6, task=[task] * 6)
+    assert rewards == [1, 0.5, 0, 1, 1, None]
