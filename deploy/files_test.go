@@ -153,7 +153,8 @@ func TestWorkersHaveAPlaceForRegistryLogins(t *testing.T) {
 	}
 	for _, volume := range pod.Volumes {
 		for _, mount := range pod.Containers[0].VolumeMounts {
-			if s := volume.Secret; mount.Name == volume.Name && s != nil && s.Optional != nil && *s.Optional && s.Items[0].Key == core.DockerConfigJsonKey {
+			if s := volume.Secret; mount.Name == volume.Name && s != nil && s.Optional != nil && *s.Optional &&
+				s.Items[0].Key == core.DockerConfigJsonKey {
 				mounted = append(mounted, mount.MountPath+"/"+s.Items[0].Path)
 			}
 		}

@@ -68,7 +68,8 @@ agent:
 rollouts: 2
 tasks: [{id: t, prompt: p, metadata: {expected: 1}, score: {type: answer, expected: "42"}}]`)
 	home := homeToDelete(t)
-	f := startLiveFarm(t, workertest.RuntimeName(), []string{"ROLLFARM_HOME=" + home}, "--allow-private", gate.Listener.Addr().String())
+	f := startLiveFarm(t, workertest.RuntimeName(), []string{"ROLLFARM_HOME=" + home}, "--allow-private",
+		gate.Listener.Addr().String())
 	health := func() string {
 		response, body := f.visitor(t).try("GET /healthz", nil)
 		return fmt.Sprint(response.StatusCode, " ", string(body))
@@ -133,7 +134,8 @@ time.sleep(2)
 	out := filepath.Join(t.TempDir(), "out")
 	run, output := rollfarm(t, "run", job, "--out", out, "--runtime", "namespace", "--concurrency", "6")
 	enter := `echo $$ > "$0/cgroup.procs" && exec "$@"`
-	run.Path, run.Args = "/bin/sh", slices.Concat([]string{"sh", "-c", enter, filepath.Dir(small.MemoryEvents)}, run.Args)
+	run.Path, run.Args = "/bin/sh", slices.Concat([]string{"sh", "-c", enter, filepath.Dir(small.MemoryEvents)},
+		run.Args)
 	if err := run.Start(); err != nil {
 		t.Fatal(err)
 	}

@@ -30,7 +30,8 @@ func (f *farm) asUser(user string) *farm {
 	return &other
 }
 
-// privateImage starts a registry that wants a login, and returns an image in it and the DOCKER_CONFIG variable with that login.
+// privateImage starts a registry that wants a login, and returns an image in it and the DOCKER_CONFIG variable
+// with that login.
 func privateImage(t *testing.T) (ref name.Digest, login string) {
 	images := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	address := serve(t, func(w http.ResponseWriter, r *http.Request) {
@@ -78,7 +79,8 @@ func (f *farm) pullEachWay(t *testing.T, ref string) map[string]string {
 	task := addTask(nil)
 	task["environment"] = object{"image": ref}
 	_, scored := f.visitor(t).try("POST /v1/score", object{"items": []object{{"task": task, "completion": rightAdd}}})
-	return map[string]string{"job": f.outcomeOf(markerJob(t, ref)), "sandbox": string(created), "score": string(scored)}
+	return map[string]string{"job": f.outcomeOf(markerJob(t, ref)), "sandbox": string(created),
+		"score": string(scored)}
 }
 
 func TestAUsersPullCannotReachTheWorkersLoopback(t *testing.T) {
@@ -110,7 +112,8 @@ func TestAWorkerLendsItsLoginOnlyToWhomItIsTold(t *testing.T) {
 	f := startLiveFarm(t, runtime, []string{adminVariable, login},
 		"--allow-private", ref.RegistryStr(), "--lend-login", ref.RegistryStr()+"/team=ann")
 	told := f.asUser("ann").pullEachWay(t, ref.String())
-	if told["job"] != "passed" || !strings.Contains(told["sandbox"], `"id"`) || strings.Contains(told["score"], "denied") {
+	if told["job"] != "passed" || !strings.Contains(told["sandbox"], `"id"`) ||
+		strings.Contains(told["score"], "denied") {
 		t.Errorf("ann was told %v", told)
 	}
 	for way, text := range f.asUser("bob").pullEachWay(t, ref.String()) { // its snapshots are warm by now
@@ -136,10 +139,12 @@ func TestRunTakesItsJobFilesWordForARegistryButNotADatasets(t *testing.T) {
 		{address + "/{id}:1", []string{"--distrust-job"}, false},
 	} {
 		reached.Store(0)
-		job := writeJob(t, fmt.Sprintf("agent: nop\nscore: {type: script, run: 'true'}\ntasks: {from: rows.jsonl, image: %q}\n", c.image),
+		const text = "agent: nop\nscore: {type: script, run: 'true'}\ntasks: {from: rows.jsonl, image: %q}\n"
+		job := writeJob(t, fmt.Sprintf(text, c.image),
 			"rows.jsonl", fmt.Sprintf(`{"id": "t", "prompt": "p", "registry": %q}`, address))
 		rows, _, _ := runWithErrors(t, job, c.flags...)
-		if refused := strings.Contains(rows["t"].Error, "--allow-private"); refused == c.trusted || reached.Load() > 0 != c.trusted {
+		if refused := strings.Contains(rows["t"].Error, "--allow-private"); refused == c.trusted ||
+			reached.Load() > 0 != c.trusted {
 			t.Errorf("%+v: after %d requests, %s", c, reached.Load(), rows["t"].Error)
 		}
 	}
@@ -151,11 +156,13 @@ func TestAUsersDebianPackagesAreInstalledInASandbox(t *testing.T) {
 		t.Skip(err)
 	}
 	calls := filepath.Join(t.TempDir(), "calls")
-	spy := filepath.Dir(writeJob(t, "", "mmdebstrap", fmt.Sprintf("#!/bin/sh\necho \"$@\" >> %s\nexec %s \"$@\"\n", calls, installer)))
+	spy := filepath.Dir(writeJob(t, "", "mmdebstrap",
+		fmt.Sprintf("#!/bin/sh\necho \"$@\" >> %s\nexec %s \"$@\"\n", calls, installer)))
 	if err := os.Chmod(filepath.Join(spy, "mmdebstrap"), 0o755); err != nil {
 		t.Fatal(err)
 	}
-	ann := startLiveFarm(t, workertest.RuntimeName(), []string{adminVariable, "PATH=" + spy + ":" + os.Getenv("PATH")}).asUser("ann")
+	ann := startLiveFarm(t, workertest.RuntimeName(),
+		[]string{adminVariable, "PATH=" + spy + ":" + os.Getenv("PATH")}).asUser("ann")
 	job := func(packages string) string {
 		return writeJob(t, `
 environment: {image: {debian: bookworm, packages: [`+packages+`]}}
@@ -165,10 +172,12 @@ tasks: [{id: t, prompt: p, score: {type: answer, expected: "42"}}]`)
 	if got := ann.outcomeOf(job("bc")); got != "passed" {
 		t.Errorf("got %q", got)
 	}
-	if got := ann.outcomeOf(job("no-such-package")); !strings.Contains(got, "Unable to locate package no-such-package; check") {
+	got := ann.outcomeOf(job("no-such-package"))
+	if !strings.Contains(got, "Unable to locate package no-such-package; check") {
 		t.Errorf("got %q", got)
 	}
-	if called, _ := os.ReadFile(calls); strings.Contains(string(called), "no-such-package") || strings.Contains(string(called), "bc,") {
+	if called, _ := os.ReadFile(calls); strings.Contains(string(called), "no-such-package") ||
+		strings.Contains(string(called), "bc,") {
 		t.Errorf("the host ran mmdebstrap %s", called)
 	}
 }

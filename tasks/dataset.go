@@ -228,7 +228,9 @@ func (j *Job) patternImage(d *decoder, draft *Draft) Image {
 	filled := image(v)
 	// Where a row gives the registry or the packages, it is the dataset that chooses.
 	registry, _, _ := strings.Cut(filled.Ref, "/")
-	spellsRegistry := func(node *yaml.Node) bool { return strings.HasPrefix(strings.ToLower(node.Value), registry+"/") }
+	spellsRegistry := func(node *yaml.Node) bool {
+		return strings.HasPrefix(strings.ToLower(node.Value), registry+"/")
+	}
 	spelled := filled.Ref != "" && (spellsRegistry(&pattern) || slices.ContainsFunc(pattern.Content, spellsRegistry))
 	if spelled || filled.Dockerfile != "" {
 		j.Images.add(filled)

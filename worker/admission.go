@@ -88,7 +88,8 @@ type ticket struct {
 // appetite is what recent rollouts have peaked at, in bytes.
 type appetite struct{ usual, high int64 }
 
-// NewAdmission returns an Admission that watches this host, this process's cgroup, and the disk under the sandboxes' dir.
+// NewAdmission returns an Admission that watches this host, this process's cgroup,
+// and the disk under the sandboxes' dir.
 func NewAdmission(dir string) *Admission { return newAdmission(hostGauges(dir), host.Load, time.Now) }
 
 func newAdmission(gauges gauges, load func() float64, now func() time.Time) *Admission {
@@ -194,7 +195,8 @@ func (a *Admission) fits(t *ticket, r resource) bool {
 		}
 	}
 	need := a.appetiteOf(t, r)
-	return soon+max(need.high, headroom) <= level.free() && eventually+max(need.usual, headroom) <= a.capacity[r]-level.spare
+	return soon+max(need.high, headroom) <= level.free() &&
+		eventually+max(need.usual, headroom) <= a.capacity[r]-level.spare
 }
 
 func (a *Admission) busy() (count int) {

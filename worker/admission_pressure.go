@@ -18,7 +18,8 @@ import (
 const (
 	// alertInterval is how often the host is looked at while some rollout's room is in doubt.
 	alertInterval = 10 * time.Millisecond
-	// afterglow is how long a rollout is credited with what it has freed. The host's figures may show it later than its own.
+	// afterglow is how long a rollout is credited with what it has freed.
+	// The host's figures may show it later than its own.
 	afterglow = 2 * time.Second
 )
 
@@ -79,7 +80,8 @@ func (a *Admission) relieve(r resource, line []*ticket, capacity int64) (alert b
 	if level.free() >= most {
 		return level.free() < 2*most
 	}
-	// What a rollout holds is read before and after the host's figure, so that no change between the two counts against it.
+	// What a rollout holds is read before and after the host's figure,
+	// so that no change between the two counts against it.
 	a.crowdedOut(r, line, level, capacity, most)
 	for _, t := range a.crowdedOut(r, line, a.gauges[r](), capacity, most) {
 		t.stopped = true
@@ -112,7 +114,9 @@ func (a *Admission) crowdedOut(r resource, line []*ticket, level level, capacity
 	// Only one that has grown past its headroom can bring this about. It is not the one to go.
 	leaving := len(losers) > 0 || slices.ContainsFunc(line, func(t *ticket) bool { return t.stopped })
 	if level.available < level.spare/2 && len(staying) > 1 && !leaving {
-		return []*ticket{slices.MinFunc(staying, func(x, y *ticket) int { return cmp.Compare(x.recent[r].bytes, y.recent[r].bytes) })}
+		return []*ticket{slices.MinFunc(staying, func(x, y *ticket) int {
+			return cmp.Compare(x.recent[r].bytes, y.recent[r].bytes)
+		})}
 	}
 	return losers
 }

@@ -76,7 +76,8 @@ func TestTheYoungestMakeRoom(t *testing.T) {
 	}
 }
 
-// Invariant 2: whatever the others do, a rollout is stopped with any use of its own limit only if it would be with none.
+// Invariant 2: whatever the others do, a rollout is stopped with any use of its own limit only if it would be
+// with none.
 func TestNoRolloutCanHaveItselfStopped(t *testing.T) {
 	var stops int
 	for seed := range uint64(500) {

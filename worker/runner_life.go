@@ -113,7 +113,10 @@ func (l *life) acquire(ctx context.Context, snapshots Snapshots, environment tas
 func (l *life) admit(ctx context.Context, admission *Admission) error {
 	asked := time.Now()
 	limits, occupancy := l.rollout.Task.Environment.Limits, &l.forks.occupancy
-	t := &ticket{snapshot: l.plain.Info().Digest, limits: amounts{limits.Memory, limits.Disk}, crowded: l.crowded, idle: l.forks.waiting}
+	t := &ticket{
+		snapshot: l.plain.Info().Digest, limits: amounts{limits.Memory, limits.Disk},
+		crowded: l.crowded, idle: l.forks.waiting,
+	}
 	if occupancy.cancel != nil {
 		t.occupant = occupancy
 	}

@@ -110,7 +110,8 @@ func (l *lineage) newLife(s *Live) *life {
 
 // start forks a snapshot, once the host has room for about that much memory.
 func (l *lineage) start(ctx context.Context, snapshot sandbox.Snapshot, memory int64) (*Live, error) {
-	s := &Live{forks: &forks{gateway: l.runner.Egress, row: &tasks.Result{}, verify: l.life.verify}, leave: func(int64) {}}
+	s := &Live{forks: &forks{gateway: l.runner.Egress, row: &tasks.Result{}, verify: l.life.verify},
+		leave: func(int64) {}}
 	if admission := l.runner.Admission; admission != nil && memory > 0 {
 		waiting, cancel := context.WithTimeout(ctx, roomWait)
 		defer cancel()

@@ -23,7 +23,8 @@ func (r *Runner) persist(ctx context.Context, rollout tasks.Rollout, try func(co
 			return err
 		case errors.Is(err, errCrowdedOut):
 			crowded = true
-			slog.Warn("stopped a rollout, to run it again", "task", rollout.Task.ID, "sample", rollout.Sample, "reason", err)
+			slog.Warn("stopped a rollout, to run it again", "task", rollout.Task.ID, "sample", rollout.Sample,
+				"reason", err)
 		case errors.Is(err, cache.ErrDeleted) && losses < maxLosses:
 			losses++
 		default:
@@ -32,7 +33,8 @@ func (r *Runner) persist(ctx context.Context, rollout tasks.Rollout, try func(co
 	}
 }
 
-func (r *Runner) once(ctx context.Context, rollout tasks.Rollout, crowded bool, try func(context.Context, *life) error) error {
+func (r *Runner) once(ctx context.Context, rollout tasks.Rollout, crowded bool,
+	try func(context.Context, *life) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	row := tasks.NewResult(rollout)

@@ -13,7 +13,8 @@ func TestTheHostCountsWhatASandboxTakes(t *testing.T) {
 	const taken = 96 << 20 // of 128, since a new sandbox also frees some
 	for _, name := range workertest.RuntimeNames() {
 		t.Run(name, func(t *testing.T) {
-			snapshot, release, err := workertest.SnapshotsOn(t, workertest.Host(t), name).Acquire(t.Context(), workertest.Environment())
+			pool := workertest.SnapshotsOn(t, workertest.Host(t), name)
+			snapshot, release, err := pool.Acquire(t.Context(), workertest.Environment())
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -30,7 +31,8 @@ func TestTheHostCountsWhatASandboxTakes(t *testing.T) {
 			grownBy := func(script string) (memory, disk int64) {
 				before, _ := meter.HostMemory()
 				disk = meter.HostDisk()
-				if exit, err := box.Exec(t.Context(), process.Command{Argv: []string{"sh", "-c", script}}); err != nil || exit.Code != 0 {
+				exit, err := box.Exec(t.Context(), process.Command{Argv: []string{"sh", "-c", script}})
+				if err != nil || exit.Code != 0 {
 					t.Fatalf("%s: %+v, %v", script, exit, err)
 				}
 				memory, _ = meter.HostMemory()

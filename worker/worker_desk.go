@@ -181,7 +181,8 @@ func (w *Worker) nextReport(beat bool) bus.Report {
 	if beat || d.beatNow {
 		d.beatNow = false
 		r.Beat = &bus.Beat{
-			Offer: w.Offer, Holding: slices.Collect(maps.Keys(d.held)), Warm: slices.Clone(d.warm), Draining: d.draining || d.unfit,
+			Offer: w.Offer, Holding: slices.Collect(maps.Keys(d.held)), Warm: slices.Clone(d.warm),
+			Draining: d.draining || d.unfit,
 		}
 	}
 	return r

@@ -78,7 +78,8 @@ func (q *queue) must(err error) {
 func (q *queue) start(name string, slots int, run runnerFunc) (stop func()) {
 	ctx, cancel := context.WithCancel(q.t.Context())
 	done := make(chan struct{})
-	w := &worker.Worker{Offer: bus.Offer{Name: name, Slots: slots}, Link: q.bus.Link(rand.Text()), Plans: q.plans, Runner: run, Drain: q.drain, Check: q.check}
+	w := &worker.Worker{Offer: bus.Offer{Name: name, Slots: slots}, Link: q.bus.Link(rand.Text()), Plans: q.plans,
+		Runner: run, Drain: q.drain, Check: q.check}
 	go func() {
 		defer close(done)
 		if err := w.Run(ctx); err != nil {

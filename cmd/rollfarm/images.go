@@ -31,7 +31,7 @@ type imageFlags struct {
 func (f *imageFlags) register(cmd *cobra.Command) {
 	cmd.Flags().Var(&f.cacheSize, "cache-size", "keep the cache of images and snapshots under `SIZE` (default: "+defaultBudgetHelp+")")
 	cmd.Flags().Var(loanFlag{&f.policy}, "lend-login",
-		"let jobs that are not your own pull from `REGISTRY[/PATH][=USER,...]` with this host's docker login (repeatable)")
+		"let others' jobs pull from `REGISTRY[/PATH][=USER,...]` with this host's docker login (repeatable)")
 }
 
 // loanFlag adds each of its values to a policy.

@@ -69,7 +69,8 @@ func serveMCPHere(ctx context.Context, flags hostFlags) (err error) {
 	}
 	gateway := egress.New(policy, logRefusals(slog.Default()))
 	images := flags.images.store(m, dir.Blobs(), gateway)
-	snapshots := worker.NewFarmPool([]worker.OfferedRuntime{{Runtime: chosen.Runtime, Isolation: chosen.Isolation}}, images)
+	offered := []worker.OfferedRuntime{{Runtime: chosen.Runtime, Isolation: chosen.Isolation}}
+	snapshots := worker.NewFarmPool(offered, images)
 	defer func() { err = errors.Join(err, snapshots.Close()) }()
 	sandboxes := live.New(live.Config{
 		Runner: worker.NewRunner(snapshots, dir.Blobs(), gateway, m.RunDir),

@@ -10,7 +10,8 @@ import (
 )
 
 func fill(dir string) error {
-	return errors.Join(os.MkdirAll(dir+"/root/usr/bin", 0o755), os.Mkdir(dir+"/mnt", 0o755), os.WriteFile(dir+"/memory", []byte("pages"), 0o644))
+	return errors.Join(os.MkdirAll(dir+"/root/usr/bin", 0o755), os.Mkdir(dir+"/mnt", 0o755),
+		os.WriteFile(dir+"/memory", []byte("pages"), 0o644))
 }
 
 func TestAnEntryThatLosesFilesIsBuiltAgain(t *testing.T) {

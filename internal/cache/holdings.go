@@ -27,7 +27,8 @@ func holdingsOf(ctx context.Context) *Holdings {
 	return h
 }
 
-// Verify returns an ErrDeleted, from then on, if an entry has lost files before it was closed. It costs a few system calls.
+// Verify returns an ErrDeleted, from then on, if an entry has lost files before it was closed.
+// It costs a few system calls.
 func (h *Holdings) Verify() error {
 	if h == nil {
 		return nil

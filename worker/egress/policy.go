@@ -95,7 +95,9 @@ func (p *Policy) TrustJob(named []tasks.Destination) {
 
 // names reports whether the operator's job file spells out d's host in an allow.
 func (p *Policy) names(d tasks.Destination) bool {
-	return slices.ContainsFunc(p.named, func(entry tasks.Destination) bool { return entry.Host == d.Host && entry.Covers(d) })
+	return slices.ContainsFunc(p.named, func(entry tasks.Destination) bool {
+		return entry.Host == d.Host && entry.Covers(d)
+	})
 }
 
 // literal returns the addresses of a host that needs no resolver, or nil.

@@ -10,7 +10,8 @@ import (
 )
 
 // Registry returns the host's way to the container registry at HOST[:PORT]. It holds every request to the rule
-// for private addresses, wherever a redirect or a token realm leads, and fails at once if the registry itself is refused.
+// for private addresses, wherever a redirect or a token realm leads,
+// and fails at once if the registry itself is refused.
 //
 // own says that the operator's job file names the registry. It may then be private, and
 // if it is, so may the servers that it sends its clients on to.

@@ -23,8 +23,14 @@ type memoryCgroup struct {
 }
 
 var (
-	memoryV1 = memoryCgroup{dir: "sys/fs/cgroup/memory", limits: []string{"memory.limit_in_bytes"}, usage: "memory.usage_in_bytes", stats: "total_"}
-	memoryV2 = memoryCgroup{dir: "sys/fs/cgroup", limits: []string{"memory.max", "memory.high"}, usage: "memory.current"}
+	memoryV1 = memoryCgroup{
+		dir: "sys/fs/cgroup/memory", limits: []string{"memory.limit_in_bytes"},
+		usage: "memory.usage_in_bytes", stats: "total_",
+	}
+	memoryV2 = memoryCgroup{
+		dir: "sys/fs/cgroup", limits: []string{"memory.max", "memory.high"},
+		usage: "memory.current",
+	}
 )
 
 // MemoryGauge returns a function that reads how much memory this process can have.

@@ -21,7 +21,8 @@ var unsatisfiable = regexp.MustCompile(`.*(Unable to locate package|has no insta
 	`Version '.*' for '.*' was not found|unmet dependencies|Release'?\s+404 ).*`)
 
 var dpkgOptions = []string{
-	"--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-exclude=/usr/share/locale/*", "--dpkgopt=force-unsafe-io",
+	"--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-exclude=/usr/share/locale/*",
+	"--dpkgopt=force-unsafe-io",
 }
 
 // installScript installs its arguments. In a root that is only extracted, it first installs what is there.
@@ -75,7 +76,8 @@ func (b *build) installOnHost(suite string, packages []string) (*stage, error) {
 	return b.mmdebstrap(suite, slices.Concat(
 		[]string{"--variant=apt", "--format=tar", "--include=" + strings.Join(packages, ",")}, dpkgOptions,
 		// The first two are copies of the host's. The last would make pip refuse to install.
-		[]string{`--customize-hook=rm -f "$1"/etc/resolv.conf "$1"/etc/hostname "$1"/usr/lib/python3*/EXTERNALLY-MANAGED`},
+		[]string{`--customize-hook=rm -f "$1"/etc/resolv.conf "$1"/etc/hostname ` +
+			`"$1"/usr/lib/python3*/EXTERNALLY-MANAGED`},
 	))
 }
 

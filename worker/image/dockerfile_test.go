@@ -217,9 +217,10 @@ func TestCommandsRunOnARootThatHoldsProcAndDevices(t *testing.T) {
 	w := tar.NewWriter(&kernels)
 	for _, header := range []*tar.Header{
 		{Name: "./", Typeflag: tar.TypeDir}, {Name: "./proc/", Typeflag: tar.TypeDir}, {Name: "./proc/version"},
-		{Name: "./sys/fs/", Typeflag: tar.TypeDir}, {Name: "./dev/pts/", Typeflag: tar.TypeDir}, {Name: "./dev/urandom"},
-		{Name: "./dev/null", Typeflag: tar.TypeChar}, {Name: "./dev/twin", Typeflag: tar.TypeLink, Linkname: "./dev/null"},
-		{Name: "./dev/stdout", Typeflag: tar.TypeSymlink, Linkname: "/nowhere"}, {Name: "./disk", Typeflag: tar.TypeBlock},
+		{Name: "./sys/fs/", Typeflag: tar.TypeDir}, {Name: "./dev/pts/", Typeflag: tar.TypeDir},
+		{Name: "./dev/null", Typeflag: tar.TypeChar}, {Name: "./disk", Typeflag: tar.TypeBlock},
+		{Name: "./dev/twin", Typeflag: tar.TypeLink, Linkname: "./dev/null"},
+		{Name: "./dev/stdout", Typeflag: tar.TypeSymlink, Linkname: "/nowhere"}, {Name: "./dev/urandom"},
 		{Name: "./dev/file"}, {Name: "./linked", Typeflag: tar.TypeLink, Linkname: "./dev/file"},
 	} {
 		header.Mode = 0o755
@@ -230,7 +231,8 @@ func TestCommandsRunOnARootThatHoldsProcAndDevices(t *testing.T) {
 		Context: b.put(pack(t, "root.tar="+string(smallRoot(t, h)), "kernels.tar="+kernels.String())),
 		Dockerfile: `FROM scratch
 ADD root.tar kernels.tar /
-RUN test -c /dev/null -a -c /dev/urandom -a -e /proc/self -a -f /linked -a ! -e /disk && echo ran > /dev/stdout && echo 1 > /one
+RUN test -c /dev/null -a -c /dev/urandom -a -e /proc/self -a -f /linked -a ! -e /disk
+RUN echo ran > /dev/stdout && echo 1 > /one
 COPY kernels.tar /proc/late
 RUN cat /one > /two`,
 	}})

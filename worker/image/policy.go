@@ -31,7 +31,8 @@ type loan struct {
 	users []string
 }
 
-// LendLogin takes REGISTRY[/PATH][=USER,...]. Those users, or else all, pull what is at or below it with the host's login.
+// LendLogin takes REGISTRY[/PATH][=USER,...]. Those users, or else all,
+// pull what is at or below it with the host's login.
 func (p *Policy) LendLogin(entry string) error {
 	scope, users, limited := strings.Cut(entry, "=")
 	host, path, _ := strings.Cut(strings.TrimSuffix(scope, "/"), "/")
@@ -44,7 +45,8 @@ func (p *Policy) LendLogin(entry string) error {
 		granted.users = strings.Split(users, ",")
 	}
 	if !valid || slices.Contains(granted.users, "") {
-		return fmt.Errorf("%q is not a registry or a path in one; write it like docker.io/library, ghcr.io/acme or ghcr.io/acme=ann,bob", entry)
+		return fmt.Errorf("%q is not a registry or a path in one; "+
+			"write it like docker.io/library, ghcr.io/acme or ghcr.io/acme=ann,bob", entry)
 	}
 	p.loans = append(p.loans, granted)
 	return nil
@@ -60,7 +62,8 @@ func (p *Policy) owns(source tasks.Image) bool { return p == nil || p.own.Has(so
 // lends reports whether a user's pulls from a repository have the host's login.
 func (p *Policy) lends(repository name.Repository, user string) bool {
 	return p == nil || p.ownJob || slices.ContainsFunc(p.loans, func(l loan) bool {
-		return strings.HasPrefix(repository.Name()+"/", l.scope+"/") && (l.users == nil || slices.Contains(l.users, user))
+		return strings.HasPrefix(repository.Name()+"/", l.scope+"/") &&
+			(l.users == nil || slices.Contains(l.users, user))
 	})
 }
 
@@ -75,5 +78,7 @@ func (p *Policy) gateway() *egress.Gateway {
 
 // isPlainPath refuses what a server would tidy into another path, such as lent/../secret.
 func isPlainPath(path string) bool {
-	return !slices.ContainsFunc(strings.Split(path, "/"), func(part string) bool { return strings.Trim(part, ".") == "" })
+	return !slices.ContainsFunc(strings.Split(path, "/"), func(part string) bool {
+		return strings.Trim(part, ".") == ""
+	})
 }

@@ -72,7 +72,9 @@ func (h *hub) intercept(first func(http.ResponseWriter, *http.Request) bool) {
 func (h *hub) count(prefix string) (n int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return len(slices.DeleteFunc(slices.Clone(h.requests), func(r string) bool { return !strings.HasPrefix(r, prefix) }))
+	return len(slices.DeleteFunc(slices.Clone(h.requests), func(r string) bool {
+		return !strings.HasPrefix(r, prefix)
+	}))
 }
 
 // guard makes the store a worker's, which may reach the hubs.
@@ -87,7 +89,8 @@ func (b *bench) guard(hubs ...*hub) *bench {
 
 // pullAs returns why the user cannot have the image.
 func (b *bench) pullAs(user string, source tasks.Image) (image.Origins, error) {
-	root, err := b.store.PrepareFor(b.Context(), image.Job{ID: user, Owner: user}, tasks.Environment{Image: source}, nil)
+	root, err := b.store.PrepareFor(b.Context(), image.Job{ID: user, Owner: user}, tasks.Environment{Image: source},
+		nil)
 	if err != nil {
 		return image.Origins{}, err
 	}
@@ -96,7 +99,8 @@ func (b *bench) pullAs(user string, source tasks.Image) (image.Origins, error) {
 
 func TestNoPullLeadsToAPrivateAddress(t *testing.T) {
 	permitted, private := newHub(t), newHub(t)
-	ref, hidden := permitted.push("app:1", ociImage(t, "amd64", "one")), private.push("app:1", ociImage(t, "amd64", "one")).Ref
+	ref := permitted.push("app:1", ociImage(t, "amd64", "one"))
+	hidden := private.push("app:1", ociImage(t, "amd64", "one")).Ref
 	private.intercept(nil)
 	_, port, _ := strings.Cut(private.address, ":")
 	for _, source := range []tasks.Image{
@@ -109,8 +113,10 @@ func TestNoPullLeadsToAPrivateAddress(t *testing.T) {
 	} {
 		newBench(t).guard(permitted).refused(tasks.Environment{Image: source}, "--allow-private")
 	}
-	newBench(t).guard(permitted).refused(tasks.Environment{Image: ref, Harness: &tasks.Image{Ref: hidden}}, "--allow-private")
-	newBench(t).guard(permitted).refused(tasks.Environment{Image: tasks.Image{Dockerfile: "FROM scratch\nADD http://" + hidden + " /"}}, "not supported")
+	newBench(t).guard(permitted).refused(tasks.Environment{Image: ref, Harness: &tasks.Image{Ref: hidden}},
+		"--allow-private")
+	remoteAdd := tasks.Image{Dockerfile: "FROM scratch\nADD http://" + hidden + " /"}
+	newBench(t).guard(permitted).refused(tasks.Environment{Image: remoteAdd}, "not supported")
 
 	for _, part := range []string{"/v2/", "/manifests/", "/blobs/"} {
 		permitted.intercept(func(w http.ResponseWriter, r *http.Request) bool {
@@ -136,12 +142,14 @@ func TestNoPullLeadsToAPrivateAddress(t *testing.T) {
 		}
 		listed, _ := ociImage(t, "amd64", "one").Manifest()
 		w.Header().Set("Content-Type", string(listed.MediaType))
-		_, _ = fmt.Fprintf(w, `{"schemaVersion": 2, "config": {"mediaType": %q, "digest": %q, "size": %d}, "layers": [{"digest": "sha256:%064d",
-			"mediaType": "application/vnd.docker.image.rootfs.foreign.diff.tar.gzip", "urls": ["http://%s/layer"]}]}`,
+		_, _ = fmt.Fprintf(w, `{"schemaVersion": 2, "config": {"mediaType": %q, "digest": %q, "size": %d},
+			"layers": [{"mediaType": "application/vnd.docker.image.rootfs.foreign.diff.tar.gzip",
+			"digest": "sha256:%064d", "urls": ["http://%s/layer"]}]}`,
 			listed.Config.MediaType, listed.Config.Digest, listed.Config.Size, 0, private.address)
 		return true
 	})
-	newBench(t).guard(permitted).refused(tasks.Environment{Image: tasks.Image{Ref: permitted.address + "/foreign:1"}}, "does not have it")
+	newBench(t).guard(permitted).refused(tasks.Environment{Image: tasks.Image{Ref: permitted.address + "/foreign:1"}},
+		"does not have it")
 	if n := private.count(""); n > 0 {
 		t.Errorf("%d requests reached the private address", n)
 	}
@@ -184,11 +192,15 @@ func TestAPrivateImageStaysWithThoseWhoHaveItsLogin(t *testing.T) {
 	for _, source := range []tasks.Image{byTag, byDigest} {
 		origins, err := b.pullAs("ann", source)
 		must(t, err)
-		if suits := func(user string) bool { return b.store.Suits(t.Context(), image.Job{ID: user, Owner: user}, origins) }; suits("bob") || !suits("carol") {
+		suits := func(user string) bool {
+			return b.store.Suits(t.Context(), image.Job{ID: user, Owner: user}, origins)
+		}
+		if suits("bob") || !suits("carol") {
 			t.Errorf("ann's snapshot of %s suits bob: %v, and carol: %v", source.Ref, suits("bob"), suits("carol"))
 		}
 	}
-	for _, source := range []tasks.Image{byTag, byDigest, besideIt, elsewhere, {Ref: bobs.address + "/other@" + digest.String()}} {
+	for _, source := range []tasks.Image{byTag, byDigest, besideIt, elsewhere,
+		{Ref: bobs.address + "/other@" + digest.String()}} {
 		if _, err := b.pullAs("bob", source); err == nil {
 			t.Errorf("bob got %s", source.Ref)
 		}
@@ -210,7 +222,8 @@ func TestAPrivateImageStaysWithThoseWhoHaveItsLogin(t *testing.T) {
 func TestLendLoginTakesARegistryOrAPath(t *testing.T) {
 	for entry, valid := range map[string]bool{
 		"docker.io": true, "docker.io/library/": true, "localhost:5000/a/b=ann,bob": true, "[::1]:5000": true,
-		"": false, "acme/app": false, "https://ghcr.io": false, "ghcr.io/app:1": false, "*.io": false, "ghcr.io/a/..": false, "ghcr.io=": false,
+		"": false, "acme/app": false, "https://ghcr.io": false, "ghcr.io/app:1": false,
+		"*.io": false, "ghcr.io/a/..": false, "ghcr.io=": false,
 	} {
 		if err := new(image.Policy).LendLogin(entry); (err == nil) != valid {
 			t.Errorf("%q: %v", entry, err)
@@ -228,7 +241,8 @@ func TestATagIsResolvedByHEAD(t *testing.T) {
 	if heads, gets := h.count("HEAD /v2/app/manifests/1"), h.count("GET /v2/app/manifests/"); heads != 2 || gets != 1 {
 		t.Errorf("two jobs sent %d HEADs and %d GETs for manifests", heads, gets)
 	}
-	for _, status := range []int{http.StatusMethodNotAllowed, http.StatusNotFound, http.StatusOK} { // the last has no digest
+	// The last answer has no digest.
+	for _, status := range []int{http.StatusMethodNotAllowed, http.StatusNotFound, http.StatusOK} {
 		h.intercept(func(w http.ResponseWriter, r *http.Request) bool {
 			if r.Method == http.MethodHead {
 				w.WriteHeader(status)
@@ -267,7 +281,8 @@ func TestABusyRegistryIsLeftAloneForAsLongAsItAsks(t *testing.T) {
 	})
 	_, first := b.pullAs("ann", other)
 	_, second := b.pullAs("bob", other)
-	if first == nil || errors.As(cmp.Or(first, second), new(*sandbox.BuildError)) || !strings.Contains(fmt.Sprint(second), "takes none for") || h.count("") != 1 {
+	if first == nil || errors.As(cmp.Or(first, second), new(*sandbox.BuildError)) ||
+		!strings.Contains(fmt.Sprint(second), "takes none for") || h.count("") != 1 {
 		t.Errorf("after %d requests: %v, and then %v", h.count(""), first, second)
 	}
 }
@@ -280,11 +295,14 @@ func TestTheHostInstallsOnlyTheDebianPackagesThatItsOperatorChose(t *testing.T) 
 		_, err := b.pullAs("ann", tasks.Image{Debian: suite, Packages: []string{"chosen"}})
 		return fmt.Sprint(err)
 	}
-	if got := asked(newBench(t), "trixie"); !strings.Contains(got, "--variant=apt") || !strings.Contains(got, "chosen") {
+	if got := asked(newBench(t), "trixie"); !strings.Contains(got, "--variant=apt") ||
+		!strings.Contains(got, "chosen") {
 		t.Errorf("for the operator: %s", got)
 	}
-	for suite, variant := range map[string]string{"bookworm": "apt", "trixie": "extract"} { // the second runs no script
-		if got := asked(newBench(t).guard(), suite); !strings.Contains(got, "--variant="+variant) || strings.Contains(got, "chosen") {
+	// To extract is to run no script.
+	for suite, variant := range map[string]string{"bookworm": "apt", "trixie": "extract"} {
+		if got := asked(newBench(t).guard(), suite); !strings.Contains(got, "--variant="+variant) ||
+			strings.Contains(got, "chosen") {
 			t.Errorf("for a user's %s: %s", suite, got)
 		}
 	}

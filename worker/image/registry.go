@@ -44,7 +44,8 @@ func (b *build) pull(text string) (*stage, error) {
 	for i, hash := range described.Layers {
 		parts[i] = build{Store: b.Store, ctx: ctx}
 		downloads.Go(func() (err error) {
-			layers[i], err = parts[i].cached(layerName("registry", from.name.RegistryStr(), hash), func(tar io.Writer) error {
+			key := layerName("registry", from.name.RegistryStr(), hash)
+			layers[i], err = parts[i].cached(key, func(tar io.Writer) error {
 				notice()
 				return parts[i].download(from, hash, tar)
 			})

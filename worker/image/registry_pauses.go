@@ -96,8 +96,8 @@ func (t patientTransport) sitOut(ctx context.Context, a allowance) error {
 	if left <= 0 {
 		return nil
 	} else if left > egress.LongestRetryAfter {
-		return fmt.Errorf("%s has had too many requests, and takes none for %s; try again then, or use a login or a mirror",
-			a.host, left.Round(time.Second))
+		return fmt.Errorf("%s has had too many requests, and takes none for %s; "+
+			"try again then, or use a login or a mirror", a.host, left.Round(time.Second))
 	}
 	select {
 	case <-time.After(left):

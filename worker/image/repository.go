@@ -77,7 +77,8 @@ func (r *repository) judge(err error) error {
 		if !r.login {
 			advice = fmt.Sprintf("if the image is private, have the worker's operator add --lend-login %s", r.name)
 		}
-		return &sandbox.BuildError{Reason: fmt.Sprintf("access is denied; check the name, or %s: %v", advice, answer), OnThisHost: true}
+		reason := fmt.Sprintf("access is denied; check the name, or %s: %v", advice, answer)
+		return &sandbox.BuildError{Reason: reason, OnThisHost: true}
 	case http.StatusNotFound, http.StatusBadRequest, http.StatusGone:
 		return failf("the registry does not have it; check the name and the tag: %v", answer)
 	}
