@@ -6,6 +6,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,10 +26,10 @@ type pauses struct {
 	until map[allowance]time.Time
 }
 
-// allowance is what a limit applies to. Docker Hub counts by login, and goes on answering HEAD.
+// allowance is what a limit applies to. Docker Hub counts GETs of manifests, by login, and goes on with the rest.
 type allowance struct {
-	host, method string
-	login        bool
+	host            string
+	login, manifest bool
 }
 
 func (p *pauses) left(a allowance) time.Duration {
@@ -59,7 +60,7 @@ type patientTransport struct {
 }
 
 func (t patientTransport) RoundTrip(r *http.Request) (*http.Response, error) {
-	a := allowance{r.URL.Host, r.Method, t.login}
+	a := allowance{r.URL.Host, t.login, r.Method == http.MethodGet && strings.Contains(r.URL.Path, "/manifests/")}
 	for try := 1; ; try++ {
 		if err := t.sitOut(r.Context(), a); err != nil {
 			return nil, err
