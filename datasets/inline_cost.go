@@ -3,6 +3,7 @@ package datasets
 import (
 	"encoding/json"
 	"errors"
+	"iter"
 	"slices"
 
 	"github.com/rollfarm/rollfarm/internal/budget"
@@ -105,15 +106,23 @@ func (in *Inline) resolve(draft tasks.Draft, size int) (tasks.Task, error) {
 	return in.job.Resolve(draft)
 }
 
-// checkSetCost refuses a set of size bytes that has come to so many tasks.
-func (c *compiler) checkSetCost(at tasks.Position, count int64, size int) error {
-	const advice = "send it with `rollfarm taskset`"
-	if count > freeTasks+int64(size)/bytesPerTask {
-		return at.Errorf("it has more than %d tasks, and one more for each %d bytes; %s", freeTasks, bytesPerTask,
-			advice)
-	} else if c.plan.EnvironmentBytes() > size+spareEnvironmentBytes {
-		return at.Errorf("written out, its distinct environments are over %d MiB larger than it is; %s",
-			spareEnvironmentBytes>>20, advice)
+// checkCount refuses too many rows for a set of size bytes, before any is read.
+func checkCount(at tasks.Position, rows iter.Seq[json.RawMessage], size int) error {
+	room := freeTasks + size/bytesPerTask
+	for range rows {
+		if room--; room < 0 {
+			return at.Errorf("it has more than %d tasks, and one more for each %d bytes; send it with `rollfarm taskset`",
+				freeTasks, bytesPerTask)
+		}
 	}
 	return nil
+}
+
+// checkEnvironments refuses a set of size bytes whose environments have grown too large.
+func (c *compiler) checkEnvironments(at tasks.Position, size int) error {
+	if c.plan.EnvironmentBytes() <= size+spareEnvironmentBytes {
+		return nil
+	}
+	return at.Errorf("written out, its distinct environments are over %d MiB larger than it is; "+
+		"send it with `rollfarm taskset`", spareEnvironmentBytes>>20)
 }

@@ -33,6 +33,7 @@ func TestASetThatWouldTakeMuchMemoryIsRefused(t *testing.T) {
 			numbered(`{"type": "script", "name": "%d"},`, 100) + `{"type": "script"}]}]}`,
 		"environments": `{"environment": {"env": {"A": "` + large + `"}}, ` + answer + `, "tasks": [` +
 			numbered(`{"environment": {"workdir": "/%d"}},`, 100) + `{}]}`,
+		"empty tasks":    `{` + answer + `, "tasks": [` + strings.Repeat("{},", 200_000) + `{}]}`,
 		"YAML's values":  "- metadata: {x: [" + ones + "]}",
 		"YAML's aliases": "x-a: &a " + large + "\ntasks: [{metadata: {x: [" + strings.Repeat("*a,", 10) + "]}}]",
 	} {

@@ -25,6 +25,9 @@ var jobOnlyKeys = []string{"version", "name", "agent", "rollouts"}
 func CompileSet(ctx context.Context, body []byte, blobs blob.Sink) (Compiled, error) {
 	at := tasks.Position{File: "the task set"}
 	rows, defaults, err := splitSet(at, bytes.TrimPrefix(body, []byte("\uFEFF")))
+	if err == nil {
+		err = checkCount(at, rows, len(body))
+	}
 	if err != nil {
 		return Compiled{}, err
 	}
@@ -41,7 +44,7 @@ func CompileSet(ctx context.Context, body []byte, blobs blob.Sink) (Compiled, er
 		if err := cmp.Or(c.addTask(ctx, at, task, fault), ctx.Err()); err != nil {
 			return Compiled{}, err
 		}
-		if position++; c.faults.add(c.checkSetCost(whole, position, len(body))) || c.faults.full() {
+		if position++; c.faults.add(c.checkEnvironments(whole, len(body))) || c.faults.full() {
 			break
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/rollfarm/rollfarm/datasets"
+	"github.com/rollfarm/rollfarm/internal/jsonio"
 	"github.com/rollfarm/rollfarm/internal/store"
 	"github.com/rollfarm/rollfarm/tasks"
 )
@@ -89,7 +90,12 @@ func describe(row tasks.Result, room int) (Detail, error) {
 			row.Transcript.Messages[i].Logprobs = nil
 		}
 	}
-	text, err := json.Marshal(row)
+	// These skip the way through JSON, where they may be six times as large.
+	texts := map[string]string{
+		"completion": row.Completion, "stdout": row.Stdout, "stderr": row.Stderr, "grader_output": row.GraderOutput,
+	}
+	row.Completion, row.Stdout, row.Stderr, row.GraderOutput = "", "", "", ""
+	text, err := jsonio.Marshal(&row)
 	if err != nil {
 		return d, err
 	}
@@ -97,6 +103,9 @@ func describe(row tasks.Result, room int) (Detail, error) {
 	decoder.UseNumber()
 	if err := decoder.Decode(&d.Row); err != nil {
 		return d, err
+	}
+	for key, text := range texts {
+		d.Row[key] = text
 	}
 	delete(d.Row, "patch")
 	delete(d.Row, "artifacts")
