@@ -42,14 +42,14 @@ var (
 		`^, *\\(?:frac|sqrt|pi)`, // (3, \pi/2)
 		`^[)\]]* *(?:`+operator+`|[π∞]|\\[a-zA-Z]|`+functionName+`(?:\b|\d)|pi\b)`, // 3√2, 3\pi
 		`^[)\]]* *(?:[-+*/]|[<>]=? | x | `+operatorWord+` ) *`+operandStart,        // 3 + 4
-		`^(?:[a-fi-kn-rt-zA-KM-Z\p{Greek}]|[xyz]{2,})(?:$|[^\pL])`,                 // 3x and 3k, but not 3m or 3rd
+		`^(?:[a-fi-kn-rt-zBDEG-IKMO-UX-Z\p{Greek}]|[xyz]{2,})(?:$|[^\pL])`,         // 3x and 3k, but not 3m, 3V or 3rd
 		`^ +[xyzni](?:$|[^\pL.-]|\.$|\.\s)`,                                        // 3 x
 		`^, *[^\s,()]*`+operandEnd+`[)\]]|^, *[a-z][)\]]`,                          // (3, 3)
 		`^ (?:squared|cubed|factorial|to the (?:power|\d)|raised to|and an? (?:half|third|quarter)|halves`+
 			`|(?:third|fourth|fifth|sixth|seventh|eighth|ninth|tenth|hundredth)s)\b`,
 	)
-	proseAfter = regexp.MustCompile(`^[)\]]*(?: *\\(?:` + connective + `|end\{[ae]|checkmark|blacksquare)` +
-		`|\s*/ ?[smhdg]\b|\(\pL{3})`)
+	proseAfter = regexp.MustCompile(`^[)\]]*(?: *\\(?:` + connective + `|end\{[ae]|checkmark|(?:black)?square` +
+		`|quad|Omega)|\s*/ ?[smhdg]\b|\(\pL{3})`)
 )
 
 func anyPattern(patterns ...string) *regexp.Regexp {

@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 const (
@@ -27,6 +28,12 @@ var (
 		clause+`(?:(?:scratch|ignore|disregard|forget) (?:that|this|the above|my)|never ?mind|my mistake)`,
 		clause+`(?:no,? wait|(?:wait|actually),? no[,.!])`,
 	)
+	// hesitation marks a change of mind. Without it, a denial may be about something else.
+	hesitation = regexp.MustCompile(`(?i)\b(?:no|oh|wait|hmm+|oops|actually)\b`)
+	// vagueDenial does not say what is wrong.
+	vagueDenial = regexp.MustCompile(`(?i)\b(?:that|this|it)` + untrue)
+	earlierTurn = regexp.MustCompile(`(?i)\b(?:previous(?:ly)?|earlier|last (?:reply|response|message))\b`)
+	negativeKey = regexp.MustCompile(`^(?:no|false|incorrect|wrong)$`)
 	// correction comes before what is to take an answer's place.
 	correction = anyPattern(
 		clause+`(?:no|wait|oops|sorry|actually|on second thoughts?)[\s,.!]+(?:it|the \pL+)(?:['’]s| is)\s`,
@@ -56,7 +63,7 @@ func (k answerKey) retraction(rest string) string {
 		}
 	}
 	at := denial.FindStringIndex(rest)
-	if at == nil || k.mentionsAnother(rest[:at[0]]) { // as in "Could it be 13? No, that is wrong."
+	if at == nil || k.deniesAnother(rest[:at[0]], rest[at[0]:at[1]], rest[at[1]:]) {
 		at = correction.FindStringIndex(rest)
 		if at != nil && !k.isBare(firstSentence(rest[at[1]:])) {
 			return "" // as in "It should be noted that 3 are red."
@@ -66,6 +73,21 @@ func (k answerKey) retraction(rest string) string {
 		return ""
 	}
 	return strings.TrimLeft(rest[at[0]:], blanks+".,;:!?")
+}
+
+// deniesAnother reports whether a denial is about something other than the answer, by the text around it.
+func (k answerKey) deniesAnother(before, words, after string) bool {
+	switch {
+	case k.mentionsAnother(before): // "Could it be 13? No, that is wrong."
+		return true
+	case hesitation.MatchString(words), k.numeric && k.mentionsAnother(after):
+		return false
+	case earlierTurn.MatchString(words + firstSentence(after)): // "My previous answer was wrong."
+		return true
+	}
+	// "You might add them, but that is wrong", or "Answer: False. It is false because…"
+	return vagueDenial.MatchString(words) &&
+		(strings.ContainsFunc(before, unicode.IsLetter) || negativeKey.MatchString(k.text))
 }
 
 // isBare reports whether a sentence starts with an answer, or for text is as short as one.

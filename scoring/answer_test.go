@@ -104,7 +104,7 @@ func TestAPartOfAFormulaIsNoAnswer(t *testing.T) {
 		"She has some (3).",
 		"It is 3m long.", "It is 3 m².", "the 3rd", "a 3-year plan", "1+2 -> 3", "<b>3</b>", "答案是3。", "1+2=<<1+2=3>>3",
 		`x \approx 3`, `\[ x = 3 \]`, "The answer is 3, i.e. few.", "It is +3.", "She needs at least 3 boxes.",
-		"It is Rs3",
+		"It is Rs3", "The voltage is 3V.", `The answer is 3\,\Omega`, `So $x = 3 \quad \square$`,
 		"3!/2!=3", `The answer is \sqrt{9} = 3.`,
 	}, []string{"3!", `\boxed{3!}`, "#### 3!", "It is $3!$", "The answer is 3!.", "There are 3! ways.",
 		"Take 3. The answer is π."})
@@ -133,7 +133,9 @@ func TestARetractedAnswerFails(t *testing.T) {
 			"I made a mistake.",
 			"Hmm, that can't be right, I don't know.", "Correction: 15", "The answer is not 12.", "Sorry, I meant 15.",
 			"But 2 * 12 is not 30, so it should be 15.", "<answer>1", "I take that back.", "No wait, 15.",
-			"Actually no, 15.", "Actually, the result is 15.", "No, it's not.",
+			"Actually no, 15.", "Actually, the result is 15.", "No, it's not.", "That is wrong.",
+			"Let me check the sum. Hmm, that is wrong.", "Let me check the sum. That is wrong. It is 15.",
+			"Wait, my previous answer was wrong.",
 		} {
 			wrong = append(wrong, given+" "+then)
 		}
@@ -141,6 +143,8 @@ func TestARetractedAnswerFails(t *testing.T) {
 			"Wait, let me check. Yes, 12.", "That is not wrong.", "Tell me if I made a mistake.",
 			"This answer is correct.",
 			"No, that is wrong. Oh, it is 12 after all.", "So the final answer is 12.", "No other value works.",
+			"You might count the ends twice, but this is a mistake.", "My previous answer was wrong.",
+			"Sorry, I made a mistake in my previous reply.",
 		} {
 			right = append(right, given+" "+then)
 		}
@@ -157,6 +161,10 @@ func TestARetractedAnswerFails(t *testing.T) {
 	expectAnswers(t, tasks.Score{Expected: "B"},
 		[]string{`\boxed{B}. This answer is safe.`, `\boxed{B}. The final answer is option B.`},
 		[]string{`\boxed{B}. The final answer is C.`, `\boxed{B}. No, that is wrong.`, "Answer: B\nActually, it is C."})
+	expectAnswers(t, tasks.Score{Expected: "B"}, []string{`\boxed{B}` + "\nA. This is incorrect."}, nil)
+	expectAnswers(t, tasks.Score{Expected: "False"}, []string{"Answer: False\nIt is false, as whales are mammals."},
+		[]string{"Answer: False\nWait, that is wrong."})
+	expectAnswers(t, tasks.Score{Expected: "no"}, []string{"Answer: No\nThat is not correct."}, nil)
 }
 
 func TestWhatIsNoAnswerHidesNone(t *testing.T) {
