@@ -8,6 +8,7 @@ import (
 
 	"github.com/rollfarm/rollfarm/scoring"
 	"github.com/rollfarm/rollfarm/tasks"
+	"github.com/rollfarm/rollfarm/worker/sandbox"
 )
 
 // reference produces the solution's work for a turn. It is nil unless that turn and those before it have a solution.
@@ -21,9 +22,11 @@ func (l *life) reference(last turn) func(context.Context) (scoring.Work, error) 
 
 // setting is what a turn's controls depend on, besides the task and the grader's seed.
 func (l *life) setting(t turn) any {
-	setting := []any{l.row.Snapshot, t.index, l.rollout.Agent.WallTime}
-	if own := l.separate[t.task.Score.Environment]; own != nil {
-		setting = append(setting, own.Info().Digest)
+	setting := []any{t.index, l.rollout.Agent.WallTime}
+	for _, snapshot := range []sandbox.Snapshot{l.plain, l.separate[t.task.Score.Environment]} {
+		if snapshot != nil {
+			setting = append(setting, snapshot.Info().Digest)
+		}
 	}
 	return setting
 }

@@ -53,3 +53,23 @@ func TestAControlRunsOnceForATask(t *testing.T) {
 	task.Solution = "true"
 	expectOutcome(t, rowFrom(t, runner, rolloutOf(task, shellAgent("true"))), "error")
 }
+
+func TestLiveSandboxesShareAControl(t *testing.T) {
+	snapshots := counted{Snapshots: workertest.Snapshots(t), forks: new(atomic.Int64)}
+	runner := &worker.Runner{Snapshots: snapshots, TempDir: t.TempDir(), Controls: new(scoring.Controls)}
+	task := tasks.Task{Solution: "touch a", Score: scripted("test -e a")}
+	for range 3 {
+		live, err := runner.Open(t.Context(), rolloutOf(task, tasks.Agent{}))
+		if err != nil {
+			t.Fatal(err)
+		}
+		row, _, err := live.Score(t.Context(), "")
+		if live.Close(); err != nil {
+			t.Fatal(err)
+		}
+		expectOutcome(t, row, "0 failed")
+	}
+	if got, want := snapshots.forks.Load(), int64(2*(3+1)); got != want {
+		t.Errorf("three sandboxes and one solution took %d forks, want %d", got, want)
+	}
+}

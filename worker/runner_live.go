@@ -105,6 +105,7 @@ func (l *lineage) newLife(s *Live) *life {
 	return &life{
 		rollout: from.rollout, row: s.forks.row, turns: slices.Clone(from.turns), plain: from.plain, separate: from.separate,
 		forks: s.forks, live: s, site: from.site, python: from.python, tempDir: from.tempDir,
+		controls: from.controls,
 	}
 }
 
