@@ -36,13 +36,10 @@ func (q *inquiry) grade(ctx context.Context) (_ Grade, err error) {
 	if grade.Reward != 0 {
 		return q.settleDoubts(ctx)
 	}
-	if err := q.excuse(ctx); err != nil {
-		return Grade{}, err
-	}
 	if d := q.agent.death; d != nil {
 		grade.Output = withNotes(grade.Output, "the grader gave no verdict on the agent's work: "+d.reason)
 	}
-	return grade, nil
+	return grade, q.excuse(ctx)
 }
 
 // excuse returns a *TaskError if controls show that the agent's 0 is the task's fault.
@@ -100,7 +97,9 @@ func (q *inquiry) askSolution(ctx context.Context) (decided bool, err error) {
 			return true, err
 		}
 	}
-	return true, taskFault("the task's own solution earns 0", solved, "; mend the solution, the tests or the environment")
+	fault := taskFault("the task's own solution earns 0", solved, "; mend the solution, the tests or the environment")
+	fault.unsolved = !solved.obstacle.blocksEveryAgent()
+	return true, fault
 }
 
 // askPassingTests finds a grader that dies only on success, in a task that has no solution to show it.
@@ -108,9 +107,18 @@ func (q *inquiry) askPassingTests(ctx context.Context, untouched result) error {
 	if !testlog.ShowsFailure(untouched.Output) || q.agent.death != nil && q.agent.death.violent {
 		return nil
 	}
-	passing, err := q.control(ctx, "passing tests", withPassingTests(q.score), Work{})
-	if err != nil || passing.obstacle.agents || !q.agent.endsLike(passing) {
+	const name = "passing tests"
+	score := withPassingTests(q.score)
+	passing, err := q.control(ctx, name, score, Work{})
+	switch {
+	case err != nil, passing.obstacle.agents, !q.agent.endsLike(passing):
 		return err
+	case passing.obstacle.problem == "" && ordinaryFailure(passing.code) && ordinaryFailure(untouched.code):
+		return nil // this grader says no by its exit status, and has a further check after its tests
+	case passing.obstacle.isProgramToSupply():
+		if underTest, err := q.testsProgram(ctx, name, score, passing.obstacle.supply[0]); underTest || err != nil {
+			return err
+		}
 	}
 	return taskFault("the grader gives no verdict once its tests pass", passing, "; mend the grader")
 }
@@ -125,16 +133,9 @@ func (q *inquiry) stopsByDesign(ctx context.Context, untouched result) (bool, er
 		}
 		stripped, err := q.control(ctx, "stripped", q.score, *q.stripped)
 		return !stripped.troubled() || stripped.obstacle.agents || len(stripped.obstacle.supply) > 0, err
-	case obstacle.kind == complaint.NoProgram && len(obstacle.supply) > 0:
-		// An empty program is no work. If that is all that the grader needs, the missing one was its own.
-		score := withEmptyProgram(q.score, obstacle.supply[0])
-		o, err := q.control(ctx, "empty program", score, Work{})
-		wroteNoReward := o.death != nil && o.code == 0 && !o.death.violent
-		if err != nil || o.Reward >= 1 || wroteNoReward || o.obstacle.blocksEveryAgent() {
-			return false, err
-		}
-		return !q.agentPassesUnder(ctx, score), ctx.Err()
-	case obstacle.problem == "" && ordinaryFailure(untouched.code):
+	case obstacle.isProgramToSupply():
+		return q.testsProgram(ctx, "untouched", q.score, obstacle.supply[0])
+	case (obstacle.problem == "" || obstacle.kind == complaint.NoName) && ordinaryFailure(untouched.code):
 		score, changed := withoutErrexit(q.score)
 		if !changed {
 			return false, nil
@@ -148,6 +149,17 @@ func (q *inquiry) stopsByDesign(ctx context.Context, untouched result) (bool, er
 		return passes(o) || !sameStop || !q.agentPassesUnder(ctx, score), ctx.Err()
 	}
 	return false, nil
+}
+
+// testsProgram reports whether the program that a control of score found missing is one that the grader tests.
+// An empty program is no work. If that is all that the grader needs, the missing one was its own.
+func (q *inquiry) testsProgram(ctx context.Context, control string, score tasks.Score, program string) (bool, error) {
+	o, err := q.control(ctx, control+", empty program", withEmptyProgram(score, program), Work{})
+	wroteNoReward := o.death != nil && o.code == 0 && !o.death.violent
+	if err != nil || o.Reward >= 1 || wroteNoReward || o.obstacle.blocksEveryAgent() {
+		return false, err
+	}
+	return !q.agentPassesUnder(ctx, withEmptyProgram(q.score, program)), ctx.Err()
 }
 
 // agentPassesUnder reports whether the agent's work passes once the grader is helped past its stop.
@@ -172,7 +184,7 @@ func (q *inquiry) supplied(o obstacle) bool {
 	})
 }
 
-func taskFault(finding string, control result, advice string) error {
+func taskFault(finding string, control result, advice string) *TaskError {
 	return &TaskError{Reason: finding + ": " + control.explanation() + advice, Output: control.Output}
 }
 

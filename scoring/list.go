@@ -26,6 +26,9 @@ func (w weighted) anyPart(is func(Scorer) bool) bool {
 
 func (w weighted) Grade(ctx context.Context, r Request) (Grade, error) {
 	grades := make([]Grade, len(w.Parts))
+	// A solution need not earn every part, such as a bonus for style. One that earns none is the task's fault.
+	var unsolved error
+	earnable := false
 	// The agent's own sandbox lasts only until the first fork.
 	for _, same := range []bool{true, false} {
 		for i, part := range w.Parts {
@@ -33,10 +36,19 @@ func (w weighted) Grade(ctx context.Context, r Request) (Grade, error) {
 				continue
 			}
 			var err error
-			if grades[i], err = gradePart(ctx, r, part); err != nil {
+			grades[i], err = gradePart(ctx, r, part)
+			switch fault, _ := errors.AsType[*TaskError](err); {
+			case err == nil:
+				earnable = earnable || part.Weight > 0
+			case fault != nil && fault.unsolved:
+				unsolved = cmp.Or(unsolved, err)
+			default:
 				return Grade{}, err
 			}
 		}
+	}
+	if unsolved != nil && !earnable {
+		return Grade{}, unsolved
 	}
 	return w.combine(grades)
 }
@@ -52,7 +64,7 @@ func gradePart(ctx context.Context, r Request, part tasks.Score) (grade Grade, e
 		grade, err = scorer.Grade(ctx, r)
 	}
 	if fault := (*TaskError)(nil); errors.As(err, &fault) {
-		err = &TaskError{Reason: partName(part) + ": " + fault.Reason, Output: fault.Output}
+		err = &TaskError{Reason: partName(part) + ": " + fault.Reason, Output: fault.Output, unsolved: fault.unsolved}
 	}
 	return grade, err
 }

@@ -24,6 +24,9 @@ type obstacle struct {
 
 func (o obstacle) is(other obstacle) bool { return o.kind == other.kind && o.name == other.name }
 
+// ordinaryComplaints are those with which a working grader often gives its 0.
+var ordinaryComplaints = []complaint.Kind{complaint.NoFile, complaint.NoName, complaint.Exception, complaint.NoNetwork}
+
 // obstacleOf reads a grader's output. After a verdict, it finds only what suggests that nothing was tested.
 func (l *layout) obstacleOf(output string, code int, died bool) obstacle {
 	c := complaint.Read(output, code)
@@ -43,6 +46,9 @@ func (l *layout) obstacleOf(output string, code int, died bool) obstacle {
 		// Nothing that a control can run tells a library from the module that the agent was to write.
 		named := len(o.supply) > 0 && mentions(l.task.Prompt, top)
 		o.agents = o.agents || inPackage || named || slices.ContainsFunc(o.supply, l.assigned)
+	case complaint.NoName:
+		top, _, _ := strings.Cut(c.Name, ".")
+		o.agents = o.agents || slices.ContainsFunc(l.carried(top+".py", top+"/__init__.py"), l.assigned)
 	case complaint.BadUsage:
 		o.agents = c.Name != "" && len(l.carried(c.Name)) > 0
 	case complaint.NoFile:
@@ -50,7 +56,7 @@ func (l *layout) obstacleOf(output string, code int, died bool) obstacle {
 	case complaint.Assertion:
 		o.agents = true
 	}
-	usual := o.agents || c.Kind == complaint.NoFile || c.Kind == complaint.Exception || c.Kind == complaint.NoNetwork
+	usual := o.agents || slices.Contains(ordinaryComplaints, c.Kind)
 	if usual && !died {
 		return obstacle{}
 	}
@@ -110,3 +116,6 @@ func (l *layout) assigned(name string) bool {
 
 // blocksEveryAgent reports whether it lies where no agent's work could remove it.
 func (o obstacle) blocksEveryAgent() bool { return o.problem != "" && !o.agents && len(o.supply) == 0 }
+
+// isProgramToSupply reports whether it is a missing program that an agent could write.
+func (o obstacle) isProgramToSupply() bool { return o.kind == complaint.NoProgram && len(o.supply) > 0 }

@@ -80,6 +80,8 @@ type Grade struct {
 type TaskError struct {
 	Reason string
 	Output string // what the grader printed
+	// unsolved says that the grader works, and only the solution earns nothing. The agent's Grade comes with it.
+	unsolved bool
 }
 
 func (e *TaskError) Error() string { return e.Reason }

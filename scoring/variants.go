@@ -19,6 +19,7 @@ var passingPlugin string
 var (
 	errexitFlag   = regexp.MustCompile(`\b((?:set|sh|bash|dash)(?: +-[a-df-zA-Z]+)* +-[a-df-zA-Z]*)e`)
 	errexitOption = regexp.MustCompile(`-o +errexit\b`)
+	failingExit   = regexp.MustCompile(`\bexit +[1-9]\d*\b`)
 )
 
 // withEmptyProgram lays a program that does nothing, as a shell script and as Python.
@@ -27,10 +28,11 @@ func withEmptyProgram(score tasks.Score, name string) tasks.Score {
 	return score
 }
 
-// withoutErrexit takes `set -e` out of the grader's shell scripts, and reports whether there was any.
+// withoutErrexit takes `set -e` and `exit 1` out of the grader's shell scripts, and reports whether there was any.
 func withoutErrexit(score tasks.Score) (_ tasks.Score, changed bool) {
 	relax := func(script string) string {
 		relaxed := errexitOption.ReplaceAllString(errexitFlag.ReplaceAllString(script, "$1"), "+o errexit")
+		relaxed = failingExit.ReplaceAllString(relaxed, "false")
 		changed = changed || relaxed != script
 		return relaxed
 	}

@@ -2,6 +2,7 @@ package worker_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -61,6 +62,57 @@ func TestASolutionThatCannotPass(t *testing.T) {
 	runScriptCases(t, cases)
 }
 
+func TestASolutionNeedNotPassEveryPartOfAList(t *testing.T) {
+	listing := func(solution, bonus string) tasks.Task {
+		score := tasks.Score{Type: tasks.ScoreList}
+		for name, run := range map[string]string{"right": "grep -q 42 a", "bonus": bonus} {
+			part := scripted(run)
+			part.Name, part.Weight, part.WallTime = name, 1, time.Minute
+			score.Parts = append(score.Parts, part)
+		}
+		return tasks.Task{Solution: solution, Score: score}
+	}
+	const solve = "echo 42 > a"
+	runScriptCases(t, slices.Concat(
+		rightAndIdle("it earns no bonus", solve, listing(solve, "test -e notes"), "0.5 failed", "0 failed"),
+		rightAndIdle("it earns nothing", solve, listing("true", "test -e notes"), "0.5 failed", "error"),
+		rightAndIdle("a part is broken", solve, listing(solve, "python3 -m pytest --no-such-flag"), "error", "error"),
+	))
+}
+
+func TestAVerifierWithACheckAfterItsTests(t *testing.T) {
+	var cases []scriptCase
+	for name, script := range map[string]string{
+		"set -e":    "set -e\n" + runAddTest + "\ngrep -q 42 report\n" + writeOne,
+		"&&":        runAddTest + " && grep -sq 42 report && " + writeOne,
+		"silent":    "set -e\n" + runAddTest + "\ntest -e report\n" + writeOne,
+		"a program": "set -e\n" + runAddTest + "\n./report > out\ngrep -q 42 out\n" + writeOne,
+	} {
+		task := harborTask("", script)
+		cases = append(cases, []scriptCase{
+			{name + ", all of it", mendLibrary + "; echo echo 42 > report; chmod +x report", task, "1 passed"},
+			{name + ", only the tests", mendLibrary, task, "0 failed"},
+			{name + ", a silent exit", "echo 'import os; os._exit(1)' >> lib.py", task, "0 failed"},
+		}...)
+	}
+	own := harborTask("", "set -e\n"+runAddTest+"\n./upload.sh\n"+writeOne)
+	runScriptCases(t, append(cases, scriptCase{"a program of its own", mendLibrary, own, "error"}))
+}
+
+func TestAVerifierThatStopsForWantOfAFunction(t *testing.T) {
+	const write = "echo 'def mul(a, b): return a * b' >> lib.py"
+	var cases []scriptCase
+	for name, test := range map[string]string{
+		"an import":    "python3 -c 'from lib import mul'",
+		"an attribute": "python3 -c 'import lib; lib.mul(2, 3)'",
+		"pytest":       "echo from lib import mul >> /tests/test_lib.py; " + mendLibrary + "; " + runAddTest,
+	} {
+		cases = append(cases, rightAndIdle(name, write, harborTask("", test+" && "+writeOne), "1 passed", "0 failed")...)
+	}
+	library := harborTask("", "python3 -c 'from json import mul' && "+writeOne)
+	runScriptCases(t, append(cases, rightAndIdle("a library's", write, library, "error", "error")...))
+}
+
 func TestBrokenVerifiers(t *testing.T) {
 	var cases []scriptCase
 	for _, c := range []struct{ name, script, right, idle string }{
@@ -73,6 +125,7 @@ func TestBrokenVerifiers(t *testing.T) {
 		{"set -e, and more output", "set -ex\ntrap 'echo bye' EXIT\n" + runAddTest + "\n" + writeOne, "1 passed", "0 failed"},
 		{"set -e, and no runner", "set -o errexit\ngrep -q + lib.py\n" + writeOne, "1 passed", "0 failed"},
 		{"set -e, and an assertion", "set -e\npython3 -c 'import lib; assert lib.add(1, 2) == 3'\n" + writeOne, "1 passed", "0 failed"},
+		{"an early exit", "grep -q + lib.py || { echo FAIL; exit 1; }\n" + writeOne, "1 passed", "0 failed"},
 		{"no else", runAddTest + " && " + writeOne, "1 passed", "0 failed"},
 		{"set -e, and no such program", "set -e\nno-such-program\n" + runAddTest + "\n" + writeOne, "error", "error"},
 		{"set -e, and a bug", "set -e\npython3 -c '1 / 0'\n" + writeOne, "error", "error"},

@@ -3,6 +3,7 @@
 package complaint
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -18,6 +19,8 @@ const (
 	NoProgram
 	// NoModule is a Python module that is missing.
 	NoModule
+	// NoName is a Python module that lacks a name, such as a function's.
+	NoName
 	// NoFile is any other file that is missing or cannot be used.
 	NoFile
 	// TooLong is a program whose arguments or variables the kernel refuses.
@@ -39,7 +42,7 @@ type Complaint struct {
 	// Name is the program, module, file or exception that it is about, if any.
 	// A program has a slash in it, unless it was looked for on PATH.
 	Name string
-	// In is the script that was running or would not compile, if known.
+	// In is the script that was running, would not compile or lacks the name, if known.
 	In string
 	// Line has its words.
 	Line string
@@ -79,7 +82,9 @@ var (
 		`^(\S+): error while loading shared libraries: `)
 
 	// pytest puts an E before the lines of an exception.
-	noModule  = regexp.MustCompile(`(?m)^E?\s*ModuleNotFoundError: No module named '([\w.]+)'.*$`)
+	noModule = regexp.MustCompile(`(?m)^E?\s*ModuleNotFoundError: No module named '([\w.]+)'.*$`)
+	noName   = regexp.MustCompile(`(?m)^E?\s*(?:ImportError: cannot import name '\w+' from|AttributeError: module) ` +
+		`'([\w.]+)'(?: \((/.*)\))?.*$`)
 	badPython = regexp.MustCompile(`(?m)^E?\s*File "([^"<]+)", line \d+\n(?:E? +.*\n){0,3}E?\s*((?:Syntax|Indentation|Tab)Error.*)`)
 	frame     = regexp.MustCompile(`(?m)^\s*File "([^"]+)", line \d+|^(\S+\.py):\d+: in `)
 	exception = regexp.MustCompile(`^[A-Za-z_][\w.]*(?:Error|Exception)\b`)
@@ -115,6 +120,9 @@ func Read(output string, exitCode int) Complaint {
 	}
 	if m := lastMatch(badPython, output); m != nil && strings.HasSuffix(last, m[2]) {
 		return Complaint{Kind: BadSyntax, In: m[1], Line: m[1] + ": " + m[2]}
+	}
+	if m := noName.FindStringSubmatch(last); m != nil {
+		return Complaint{Kind: NoName, Name: m[1], In: cmp.Or(m[2], lastFrame(output)), Line: last}
 	}
 	if in := lastFrame(output); in != "" && exception.MatchString(last) {
 		if strings.HasPrefix(last, "AssertionError") {
@@ -166,6 +174,9 @@ func ofTestRunner(output string) Complaint {
 	if at := noModule.FindStringSubmatchIndex(output); at != nil {
 		line := strings.TrimLeft(output[at[0]:at[1]], "E \n")
 		return Complaint{Kind: NoModule, Name: output[at[2]:at[3]], In: lastFrame(output[:at[0]]), Line: line}
+	}
+	if m := noName.FindStringSubmatch(output); m != nil {
+		return Complaint{Kind: NoName, Name: m[1], In: m[2], Line: strings.TrimLeft(m[0], "E \n")}
 	}
 	return Complaint{}
 }
