@@ -42,12 +42,17 @@ var (
 	)
 	// negation comes before what the answer is said not to be.
 	negation = regexp.MustCompile(`(?i)\b(?:answer|it)` + isNot + ` `)
+	// nextQuestion is where a base model, with no stop string, goes on to a problem of its own.
+	nextQuestion = regexp.MustCompile(`\n[ *#]*(?:Q|Question|Problem)(?: \d+)?\**:`)
 	// finalWord marks a statement of the answer that is more than a remark, as "check our answer:" is.
 	finalWord = regexp.MustCompile(`(?i)\b(?:final|correct|right|actual|real|true) answer|^answer\W*:|^A:`)
 )
 
 // retraction returns the words with which the text after an answer takes it back, or "".
 func (k answerKey) retraction(rest string) string {
+	if at := nextQuestion.FindStringIndex(rest); at != nil {
+		rest = rest[:at[0]]
+	}
 	if strings.TrimSpace(rest) == "" {
 		return ""
 	}

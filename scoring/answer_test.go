@@ -152,6 +152,7 @@ func TestARetractedAnswerFails(t *testing.T) {
 	}
 	expectAnswers(t, tasks.Score{Expected: "12"},
 		[]string{`\boxed{12}. Check our answer: 2*12 = 24`, `\boxed{12}. Could it be 13? No, that is wrong.`,
+			"#### 12\n\nQ: Ann has 3 cats and gets 4 more. How many has she?\nA: 7",
 			`\boxed{12}. The answer is not 13.`,
 			`\boxed{12}. If the answer is 12, then 12/3 = 4.`, `\boxed{12}. It should be noted that 3 are red.`},
 		[]string{`\boxed{12} is wrong.`, "The answer is 12, no wait, 15.", `It is \boxed{12`})

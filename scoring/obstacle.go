@@ -7,6 +7,7 @@ import (
 
 	"github.com/rollfarm/rollfarm/internal/layer"
 	"github.com/rollfarm/rollfarm/scoring/complaint"
+	"github.com/rollfarm/rollfarm/tasks"
 )
 
 // obstacle is what a grader says stopped it. The agent's code can print the
@@ -44,7 +45,8 @@ func (l *layout) obstacleOf(output string, code int, died bool) obstacle {
 		top, _, inPackage := strings.Cut(c.Name, ".")
 		o.supply = l.carried(top+".py", top)
 		// Nothing that a control can run tells a library from the module that the agent was to write.
-		named := len(o.supply) > 0 && mentions(l.task.Prompt, top)
+		namesIt := func(f tasks.File) bool { return mentions(f.Text, top+".py") }
+		named := len(o.supply) > 0 && (mentions(l.task.Prompt, top) || slices.ContainsFunc(l.task.Files, namesIt))
 		o.agents = o.agents || inPackage || named || slices.ContainsFunc(o.supply, l.assigned)
 	case complaint.NoName:
 		top, _, _ := strings.Cut(c.Name, ".")
