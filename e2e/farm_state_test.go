@@ -106,6 +106,15 @@ func TestAFarmCarriesOnWhateverBecameOfTemporalsDatabase(t *testing.T) {
 	}
 }
 
+// The state folder may hold more than the server's files, and its temporal may lead to another disk.
+func TestAStartRemovesOnlyTemporalsDatabase(t *testing.T) {
+	t.Parallel()
+	f := startFarm(t)
+	f.restart(func() { shellIn(t, f.state, "touch temporal/notes") })
+	f.restart(func() { shellIn(t, f.state, "test -f temporal/notes && mv temporal other && ln -s other temporal") })
+	shellIn(t, f.state, "test -L temporal && test -f temporal/notes")
+}
+
 func TestARunResumesWhateverBecameOfTemporalsDatabase(t *testing.T) {
 	eachRelease(t, func(t *testing.T, release string) {
 		dir, facts := unpack(t, release)

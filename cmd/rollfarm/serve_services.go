@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -207,7 +206,7 @@ func (o *serveOptions) startTemporal(s *services) (temporalclient.Client, error)
 	// Each start has a new database, as in `run`, since no check finds every kind of damage to an old one.
 	// That loses nothing: each unfinished job gets a new workflow, which carries on from the job's parts.
 	dir := filepath.Join(o.state, "temporal")
-	if err := os.RemoveAll(dir); err != nil {
+	if err := embedded.DropTemporal(dir); err != nil {
 		return nil, err
 	}
 	server, err := embedded.StartTemporal(s.ctx, dir)

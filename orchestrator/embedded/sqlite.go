@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"go.temporal.io/server/common/config"
 	sqliteplugin "go.temporal.io/server/common/persistence/sql/sqlplugin/sqlite"
@@ -28,6 +29,21 @@ func openDatabase(dir string) (*config.SQL, error) {
 		err = createDatabase(path)
 	}
 	return database(path, "wal", "normal"), err
+}
+
+// DropTemporal removes the database in dir, with SQLite's files beside it and any draft, and nothing else.
+func DropTemporal(dir string) error {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		name := entry.Name()
+		if strings.HasPrefix(name, databaseFile) || strings.HasPrefix(name, atomicfile.TempPrefix) {
+			err = errors.Join(err, os.Remove(filepath.Join(dir, name)))
+		}
+	}
+	return err
 }
 
 // createDatabase builds the schema under another name, so that a kill leaves
