@@ -105,6 +105,18 @@ tasks: [{id: t, prompt: p, metadata: {expected: 1}, score: {type: answer, expect
 	}
 }
 
+// A long answer waits on the worker's disk, and this scorer needs no snapshot, whose use would mend the home.
+func TestAWorkerScoresALongCompletionOnceItsHomeIsDeleted(t *testing.T) {
+	t.Parallel()
+	home := filepath.Join(t.TempDir(), "home")
+	f := startLiveFarm(t, workertest.RuntimeName(), []string{"ROLLFARM_HOME=" + home})
+	if err := os.RemoveAll(home); err != nil {
+		t.Fatal(err)
+	}
+	item := object{"task": object{"expected": 4}, "completion": strings.Repeat("so ", 100_000) + "4"}
+	f.wantCall(200, `"reward":1`, "POST", "/v1/score", object{"items": []object{item}})
+}
+
 func TestRolloutsThatOutgrowTheHostAreRunAgain(t *testing.T) {
 	h := workertest.Host(t)
 	if needRuntime(t, "namespace"); !h.Cgroups().Legacy("memory") {
