@@ -183,8 +183,31 @@ func checkColumns(file *parquet.File) error {
 	return nil
 }
 
+// checkDictionaries reads the start of each column that has one. Only so does the library verify a dictionary's
+// checksum: its reader of rows skips that.
+func checkDictionaries(file *parquet.File) error {
+	for g, group := range file.RowGroups() {
+		for c, column := range group.ColumnChunks() {
+			if file.Metadata().RowGroups[g].Columns[c].MetaData.DictionaryPageOffset == 0 {
+				continue
+			}
+			pages := column.Pages()
+			page, err := pages.ReadPage()
+			parquet.Release(page)
+			if err = cmp.Or(err, pages.Close()); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 func readPartRows[Row any](file *parquet.File, batch int, yield func(*Row) bool) error {
-	if err := cmp.Or(checkSchemaVersion(file), guard(func() error { return checkColumns(file) })); err != nil {
+	if err := checkSchemaVersion(file); err != nil {
+		return err
+	} else if err := guard(func() error { return checkColumns(file) }); err != nil {
+		return err // its pages may not be safe to read
+	} else if err := guard(func() error { return checkDictionaries(file) }); err != nil {
 		return err
 	}
 	var reader *parquet.GenericReader[Row]
