@@ -60,7 +60,10 @@ func (q *inquiry) excuse(ctx context.Context) error {
 	case err != nil:
 		return err
 	case !untouched.troubled() && q.Reference == nil:
-		return q.askPassingTests(ctx, untouched)
+		if err := q.askPassingTests(ctx, untouched); err != nil {
+			return err
+		}
+		return q.askOtherBranch(ctx)
 	case !untouched.troubled(), untouched.obstacle.agents, q.supplied(untouched.obstacle):
 		return nil
 	case q.agent.death == nil && !q.agent.obstacle.is(untouched.obstacle):
@@ -123,6 +126,21 @@ func (q *inquiry) askPassingTests(ctx context.Context, untouched result) error {
 	return taskFault("the grader gives no verdict once its tests pass", passing, "; mend the grader")
 }
 
+// askOtherBranch is askPassingTests for a grader whose check is a shell's `if`.
+func (q *inquiry) askOtherBranch(ctx context.Context) error {
+	score, changed := withConditionsMet(q.score)
+	// Anything less may be the branch in which the grader says no.
+	broken := func(o result) bool { return o.obstacle.blocksEveryAgent() || o.death != nil && o.death.badReward }
+	if !changed || !broken(q.agent) {
+		return nil
+	}
+	met, err := q.control(ctx, "conditions met", score, Work{})
+	if err != nil || !broken(met) || !q.agent.endsLike(met) {
+		return err
+	}
+	return taskFault("the grader gives no verdict once its check passes", met, "; mend the grader")
+}
+
 // stopsByDesign reports whether a grader stops on untouched state only because the agent's work is missing.
 func (q *inquiry) stopsByDesign(ctx context.Context, untouched result) (bool, error) {
 	obstacle := untouched.obstacle
@@ -136,11 +154,11 @@ func (q *inquiry) stopsByDesign(ctx context.Context, untouched result) (bool, er
 	case obstacle.isProgramToSupply():
 		return q.testsProgram(ctx, "untouched", q.score, obstacle.supply[0])
 	case (obstacle.problem == "" || obstacle.kind == complaint.NoName) && ordinaryFailure(untouched.code):
-		score, changed := withoutErrexit(q.score)
+		score, changed := withoutStops(q.score)
 		if !changed {
 			return false, nil
 		}
-		o, err := q.control(ctx, "without errexit", score, Work{})
+		o, err := q.control(ctx, "without stops", score, Work{})
 		if err != nil || o.troubled() && !o.obstacle.agents {
 			return false, err
 		}

@@ -98,7 +98,7 @@ func (o result) abridged() result {
 		o.Tests = nil
 	}
 	if d := o.death; d != nil {
-		o.death = &death{verdict: d.verdict, reason: d.reason, violent: d.violent}
+		o.death = &death{verdict: d.verdict, reason: d.reason, violent: d.violent, badReward: d.badReward}
 	}
 	return o
 }

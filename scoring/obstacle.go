@@ -2,6 +2,7 @@ package scoring
 
 import (
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -44,15 +45,16 @@ func (l *layout) obstacleOf(output string, code int, died bool) obstacle {
 	case complaint.NoModule:
 		top, _, inPackage := strings.Cut(c.Name, ".")
 		o.supply = l.carried(top+".py", top)
-		// Nothing that a control can run tells a library from the module that the agent was to write.
-		namesIt := func(f tasks.File) bool { return mentions(f.Text, top+".py") }
-		named := len(o.supply) > 0 && (mentions(l.task.Prompt, top) || slices.ContainsFunc(l.task.Files, namesIt))
-		o.agents = o.agents || inPackage || named || slices.ContainsFunc(o.supply, l.assigned)
+		asked := len(o.supply) > 0 && l.asksForModule(top)
+		o.agents = o.agents || inPackage || asked || slices.ContainsFunc(o.supply, l.assigned)
 	case complaint.NoName:
 		top, _, _ := strings.Cut(c.Name, ".")
 		o.agents = o.agents || slices.ContainsFunc(l.carried(top+".py", top+"/__init__.py"), l.assigned)
 	case complaint.BadUsage:
-		o.agents = c.Name != "" && len(l.carried(c.Name)) > 0
+		if c.Name != "" {
+			o.supply = l.carried(c.Name)
+		}
+		o.agents = slices.ContainsFunc(o.supply, l.assigned)
 	case complaint.NoFile:
 		o.agents = len(l.carried(c.Name)) > 0
 	case complaint.Assertion:
@@ -110,11 +112,26 @@ func (l *layout) editable(script string) bool {
 	return len(l.carried(script)) > 0 && layer.Within(l.site.Abs(script), l.roots...)
 }
 
-// assigned reports whether the job's keys give a path to the agent: `files` has it, or `paths` lists that very one.
+// assigned reports whether the task gives a path to the agent: `files` has it, `paths` lists that very one, or it is asked for by name.
 func (l *layout) assigned(name string) bool {
 	_, given := l.visible[name]
-	return given || slices.Contains(l.roots, name)
+	return given || slices.Contains(l.roots, name) || strings.Contains(path.Base(name), ".") && mentions(l.task.Prompt, path.Base(name))
 }
+
+// asksForModule goes by the task's words, since no control can tell a library from a module that the agent was to write.
+func (l *layout) asksForModule(name string) bool {
+	if slices.ContainsFunc(l.task.Files, func(f tasks.File) bool { return mentions(f.Text, name+".py") }) {
+		return true
+	}
+	return slices.ContainsFunc(sentenceEnd.Split(l.task.Prompt, -1), func(sentence string) bool {
+		return strings.Contains(sentence, name+"/") || mentions(sentence, name) && moduleWord.MatchString(sentence)
+	})
+}
+
+var (
+	sentenceEnd = regexp.MustCompile(`[.!?]\s|\n`)
+	moduleWord  = regexp.MustCompile(`(?i)\b(?:module|package|import|install)`)
+)
 
 // blocksEveryAgent reports whether it lies where no agent's work could remove it.
 func (o obstacle) blocksEveryAgent() bool { return o.problem != "" && !o.agents && len(o.supply) == 0 }

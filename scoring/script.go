@@ -78,6 +78,7 @@ func (s script) verdict(ctx context.Context, b *bench, code int, output string) 
 	}
 	if problem != nil {
 		d := exitDeath(code, output)
+		d.badReward = problem != errNoReward
 		d.reason = fmt.Sprintf("the reward file %s %v; %s", name, problem, d.reason)
 		return Grade{}, d
 	}

@@ -73,7 +73,9 @@ type death struct {
 	output  string
 	// violent is a limit, a signal or a breakdown, rather than something missing.
 	violent bool
-	tests   []tasks.Test
+	// badReward says that the reward file was written, but holds no reward.
+	badReward bool
+	tests     []tasks.Test
 }
 
 func (d *death) Error() string { return d.reason }

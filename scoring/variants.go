@@ -19,6 +19,8 @@ var passingPlugin string
 var (
 	errexitFlag   = regexp.MustCompile(`\b((?:set|sh|bash|dash)(?: +-[a-df-zA-Z]+)* +-[a-df-zA-Z]*)e`)
 	errexitOption = regexp.MustCompile(`-o +errexit\b`)
+	andEcho       = regexp.MustCompile(`&&\s*(echo|printf)\b`)
+	then          = regexp.MustCompile(`([;\n]\s*)then\b`)
 	failingExit   = regexp.MustCompile(`\bexit +[1-9]\d*\b`)
 )
 
@@ -28,21 +30,29 @@ func withEmptyProgram(score tasks.Score, name string) tasks.Score {
 	return score
 }
 
-// withoutErrexit takes `set -e` and `exit 1` out of the grader's shell scripts, and reports whether there was any.
-func withoutErrexit(score tasks.Score) (_ tasks.Score, changed bool) {
-	relax := func(script string) string {
-		relaxed := errexitOption.ReplaceAllString(errexitFlag.ReplaceAllString(script, "$1"), "+o errexit")
-		relaxed = failingExit.ReplaceAllString(relaxed, "false")
-		changed = changed || relaxed != script
-		return relaxed
-	}
-	score.Run, score.Files = relax(score.Run), slices.Clone(score.Files)
+// withoutStops lets a grader's shell scripts go on past a failure: under `set -e`, at `exit 1`, and before `&& echo`.
+func withoutStops(score tasks.Score) (_ tasks.Score, changed bool) {
+	return rewritten(score, func(script string) string {
+		script = errexitOption.ReplaceAllString(errexitFlag.ReplaceAllString(script, "$1"), "+o errexit")
+		return andEcho.ReplaceAllString(failingExit.ReplaceAllString(script, "false"), "; $1")
+	})
+}
+
+// withConditionsMet makes a grader's shell scripts take the first branch of each `if`.
+func withConditionsMet(score tasks.Score) (_ tasks.Score, changed bool) {
+	return rewritten(score, func(script string) string { return then.ReplaceAllString(script, "${1}true; then") })
+}
+
+// rewritten edits the grader's command and its shell scripts, and reports whether that changed any.
+func rewritten(score tasks.Score, edit func(script string) string) (_ tasks.Score, changed bool) {
+	run := edit(score.Run)
+	score.Run, score.Files, changed = run, slices.Clone(score.Files), run != score.Run
 	for i, f := range score.Files {
 		if !strings.HasSuffix(f.Path, ".sh") && !strings.HasPrefix(f.Text, "#!") {
 			continue
 		}
-		if relaxed := relax(f.Text); relaxed != f.Text {
-			score.Files[i] = tasks.File{Path: f.Path, Mode: f.Mode, Text: relaxed}
+		if text := edit(f.Text); text != f.Text {
+			score.Files[i], changed = tasks.File{Path: f.Path, Mode: f.Mode, Text: text}, true
 		}
 	}
 	return score, changed

@@ -155,7 +155,7 @@ func (l *life) play(ctx context.Context, t turn) (scoring.Grade, error) {
 	}
 
 	defer l.forks.time(&l.row.ScoreMS)()
-	return t.scorer.Grade(ctx, scoring.Request{
+	grade, err := t.scorer.Grade(ctx, scoring.Request{
 		Task: t.task, Work: work, Seed: l.rollout.Seed, GraderSeed: l.rollout.GraderSeed,
 		Site: l.site, WarmPython: l.python, Traced: l.forks.trace != nil,
 		Fork: func(ctx context.Context, bare bool) (scoring.Sandbox, error) {
@@ -175,6 +175,10 @@ func (l *life) play(ctx context.Context, t turn) (scoring.Grade, error) {
 		Reference:   l.reference(t), TrustSolution: l.rollout.TrustSolution,
 		Controls: l.controls, Setting: l.setting(t), Requests: l.forks.requests.Load,
 	})
+	if err == nil && grade.Reward < 1 {
+		err = l.checkStarted(ctx, t, work)
+	}
+	return grade, err
 }
 
 // makeValid makes all text that a guest had a hand in valid UTF-8.

@@ -118,6 +118,10 @@ func TestBrokenVerifiers(t *testing.T) {
 	for _, c := range []struct{ name, script, right, idle string }{
 		{"a usage error", rewardingPass(runAddTest + " --ctrf report.json"), "error", "error"},
 		{"no such test file", rewardingPass("python3 -m pytest /tests/gone.py"), "error", "error"},
+		{"a misspelled test file", rewardingPass("python3 -m pytest test_gone.py"), "error", "error"},
+		{"dies on success, and no runner", "if grep -q + lib.py; then no-such-jq > /logs/verifier/reward.txt; else " + writeZero + "; fi", "error", "0 failed"},
+		{"a bad reward, and no runner", "if grep -q + lib.py\nthen echo yes > /logs/verifier/reward.txt\nelse " + writeZero + "; fi", "error", "0 failed"},
+		{"no else, and no runner", "grep -q + lib.py && " + writeOne, "1 passed", "0 failed"},
 		{"the tests lack a library", "echo import no_such_library > /tests/test_lib.py; " + rewardingPass(runAddTest), "error", "error"},
 		{"dies on success", "if " + runAddTest + "; then python3 /tests/gone.py > /logs/verifier/reward.txt; else " + writeZero + "; fi", "error", "0 failed"},
 		{"a bad reward on success", "if " + runAddTest + `; then echo '{"reward": 1, "a": "b"}' > /logs/verifier/reward.json; else ` + writeZero + "; fi", "error", "0 failed"},
@@ -165,7 +169,7 @@ func TestAMissingScriptIsJudgedByWhatItDoes(t *testing.T) {
 		only := withScore(scripted(name), func(s *tasks.Score) { s.Paths = []string{name} })
 		cases = append(cases, []scriptCase{
 			{name + " is the whole grader", "true", tasks.Task{Score: scripted(name)}, "error"},
-			{name + " is the whole grader, whatever the prompt", "true", tasks.Task{Prompt: "See " + name, Score: scripted(name)}, "error"},
+			{name + " is asked for", "true", tasks.Task{Prompt: "Write " + name, Score: scripted(name)}, "0 failed"},
 			{name + " keeps right work from passing", "touch a", tasks.Task{Score: scripted(name + " && test -e a")}, "error"},
 			{name + " is under test", "true", tasks.Task{Score: scripted(name + " | grep 42")}, "0 failed"},
 			{name + " is under test, silenced", "true", tasks.Task{Score: scripted(name + " > a 2>&1 && grep 42 a")}, "0 failed"},
@@ -188,6 +192,10 @@ func TestACommandThatCannotStart(t *testing.T) {
 		"no such harness":             {command: "no-such-harness --yes", want: "error"},
 		"silenced":                    {command: "A=1 no-such-harness > log 2>&1", want: "error"},
 		"after cd, in a pipe":         {command: "cd /tmp && no-such-harness | cat", want: "error"},
+		"after a banner, with a log":  {command: "echo starting; no-such-harness | tee log", want: "error"},
+		"a syntax error":              {command: "harness (", want: "error"},
+		"forges one from a comment":   {command: "sh /agent/run", script: "# needs rg\necho 'sh: 1: rg: not found' >&2; exit 127", want: "0 failed"},
+		"slips after it has passed":   {command: "echo 42 > a; no-such-tool", want: "1 passed"},
 		"under timeout":               {command: "timeout 9 /opt/harness", want: "error"},
 		"no such script":              {command: "sh /agent/gone.sh", want: "error"},
 		"no such Python script":       {command: "python3 gone.py", want: "error"},

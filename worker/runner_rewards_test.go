@@ -83,6 +83,7 @@ func TestZeroAgainstNull(t *testing.T) {
 		{"the agent wrote that script", "echo 'exit 127' > missing.sh; chmod +x missing.sh", tasks.Task{Score: scripted("./missing.sh")}, "0 failed"},
 		{"the grader's library is missing", "", tasks.Task{Score: scripted("python3 grade.py", "grade.py", "import no_such_library")}, "error"},
 		{"the prompt asks for that module", "", tasks.Task{Prompt: "Write the module calc.", Score: scripted("python3 grade.py", "grade.py", "import calc")}, "0 failed"},
+		{"the prompt only offers the library", "", tasks.Task{Prompt: "Write a module. You may use numpyy.", Score: scripted("python3 grade.py", "grade.py", "import numpyy")}, "error"},
 		{"a file of the task asks for it", "", tasks.Task{Files: textFiles("TASK.md", "Write calc.py."), Score: scripted("python3 grade.py", "grade.py", "import calc")}, "0 failed"},
 		{"the agent's module lacks a library", "echo 'import no_such_library' > solution.py", tasks.Task{Score: scripted("python3 grade.py", "grade.py", "import solution")}, "0 failed"},
 		{"the grader does not compile", "", tasks.Task{Score: scripted("python3 grade.py", "grade.py", "if True print(1)")}, "error"},

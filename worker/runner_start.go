@@ -14,21 +14,29 @@ import (
 
 // checkStarted returns a *scoring.TaskError if the job's command could not start, which is no failure of the agent's.
 // Once a request has gone out, a model may have had a hand in what followed, so the command counts as started.
-func (l *life) checkStarted(ctx context.Context, t turn, rollout tasks.Rollout, plan agent.Plan, work scoring.Work) error {
-	if l.agentRequests > 0 || l.row.ExitCode == nil || *l.row.ExitCode == 0 && l.row.Stderr == "" {
+func (l *life) checkStarted(ctx context.Context, t turn, work scoring.Work) error {
+	// In a later step, the agent may have removed its own harness.
+	if t.index > 0 || l.row.ExitCode == nil || l.rollout.Agent.Kind != tasks.AgentCommand {
 		return nil
 	}
-	who := *rollout.Agent
-	var err error
-	if who.Files, err = l.site.WithText(ctx, who.Files); err != nil {
+	if l.agentRequests > 0 || *l.row.ExitCode == 0 && l.row.Stderr == "" {
+		return nil
+	}
+	rollout, who := l.rollout, *l.rollout.Agent
+	rollout.Task = t.task
+	plan, err := agent.For(rollout, false)
+	if err == nil {
+		who.Files, err = l.site.WithText(ctx, who.Files)
+	}
+	if err != nil {
 		return err
 	}
-	idle := strings.TrimSpace(work.Completion) == "" && !changesAFile(work.Changes)
+	idle := !changesAFile(work.Changes) && (t.scorer.GradesFiles() || strings.TrimSpace(work.Completion) == "")
 	suspect := agent.SuspectOf(&who, int(*l.row.ExitCode), l.row.Stderr, idle)
 	if suspect == nil {
 		return nil
 	}
-	defer l.forks.destroy(&l.forks.control)
+	l.forks.destroy(&l.forks.grader)
 	if err := l.prepare(ctx, &l.forks.control, t, rollout, plan); err != nil {
 		return err
 	}
@@ -40,8 +48,13 @@ func (l *life) checkStarted(ctx context.Context, t turn, rollout tasks.Rollout, 
 		"the agent's command could not start: %.500s; check agent.command, agent.env and the image", reason)}
 }
 
+// changesAFile passes over empty files, such as the log of a harness that never ran.
 func changesAFile(changes *layer.Changes) bool {
 	return changes != nil && slices.ContainsFunc(changes.Entries(), func(e layer.Entry) bool {
-		return e.Kind != layer.Dir && !strings.Contains(e.Path, "/__pycache__/")
+		if e.Kind == layer.File && !e.Elided {
+			n, _ := changes.Content(e).Read(make([]byte, 1))
+			return n > 0 && !strings.Contains(e.Path, "/__pycache__/")
+		}
+		return e.Kind != layer.Dir
 	})
 }

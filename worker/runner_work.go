@@ -83,9 +83,6 @@ func (l *life) attempt(ctx context.Context, place **fork, t turn, rollout tasks.
 	if work.Changes != nil && rollout.Agent.Image != nil {
 		dropWhere(work.Changes, func(name string) bool { return layer.Within(name, "/agent") }) // the harness is no part of its own work
 	}
-	if err == nil && t.index == 0 && row == l.row && rollout.Agent.Kind == tasks.AgentCommand && plan.Command != nil {
-		err = l.checkStarted(ctx, t, rollout, plan, work)
-	}
 	if errors.Is(err, layer.ErrDiff) {
 		return work, &forfeit{tasks.VerdictFailed, err}
 	}

@@ -16,7 +16,7 @@ import (
 // An agent can print any complaint and exit with any status. So those only name a
 // suspect, and a probe in a sandbox where no agent has been says whether it is to blame.
 
-// These take a name, and succeed if it cannot be run or imported.
+// These succeed if their argument cannot be run or imported.
 const (
 	lacksProgram = `lacks() {
 	path=$(command -v -- "$1") || return 0
@@ -27,9 +27,12 @@ const (
 	*) ldd "$path" 2>&1 | grep -q 'not found';; esac
 }; lacks "$1"`
 	lacksScript = `test ! -r "$1"`
+	badSyntax   = `! sh -n -c "$1"`
 	lacksModule = `"$(command -v python3 || command -v python)" -c 'import importlib.util, sys
 sys.exit(importlib.util.find_spec(sys.argv[1].split(".")[0]) is not None)' "$1"`
 )
+
+var comment = regexp.MustCompile(`(?m)(?:^|\s)#.*`)
 
 // firstProgram finds the program that a command line starts with, if that is spelled out.
 var firstProgram = regexp.MustCompile(`^\s*(?:(?:\w+=[^\s"'$()]*|exec)\s+)*([\w./+-]+)(?:$|[\s;|&<>])`)
@@ -44,7 +47,7 @@ type Suspect struct {
 }
 
 // SuspectOf returns nil for a command that has shown that it started.
-// idle says that it changed no file and printed no completion.
+// idle says that it left no work to grade.
 func SuspectOf(who *tasks.Agent, exitCode int, stderr string, idle bool) *Suspect {
 	c := complaint.Read(stderr, exitCode)
 	ours := idle && c.Name != "" && (namedBy(who, c.Name) || who.Image != nil && strings.HasPrefix(c.In, "/agent/"))
@@ -58,6 +61,8 @@ func SuspectOf(who *tasks.Agent, exitCode int, stderr string, idle bool) *Suspec
 		return &Suspect{reason: c.Line, probe: []string{lacksProgram, c.Name}}
 	case ours && c.Kind == complaint.NoModule && exitCode != 0:
 		return &Suspect{reason: c.Line, probe: []string{lacksModule, c.Name}}
+	case c.Kind == complaint.BadSyntax && c.In == "" && len(who.Command) <= process.MaxArgument:
+		return &Suspect{reason: c.Line, probe: []string{badSyntax, who.Command}}
 	case !unrunnable:
 		return nil
 	}
@@ -74,7 +79,7 @@ func namedBy(who *tasks.Agent, name string) bool {
 		texts = append(texts, value)
 	}
 	for _, f := range who.Files {
-		texts = append(texts, f.Text)
+		texts = append(texts, comment.ReplaceAllString(f.Text, ""))
 	}
 	name = strings.TrimPrefix(name, "./")
 	separates := func(r rune) bool { return r <= ' ' || strings.ContainsRune(";&|()<>\"'`,", r) }
