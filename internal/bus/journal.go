@@ -54,7 +54,8 @@ func (b *Bus) openJournal(ctx context.Context, path string, log *slog.Logger) (*
 	}
 	entries, damaged := decodeJournal(data)
 	if damaged > 0 {
-		log.Warn("skipped damaged lines of the journal, whose changes are taken from NATS", "file", path, "lines", damaged)
+		log.Warn("skipped damaged lines of the journal; if NATS lost those changes too, they are undone, "+
+			"so check `rollfarm token list` and `rollfarm jobs`", "file", path, "lines", damaged)
 	}
 	j := &journal{path: path, synced: map[string]uint64{}}
 	var restored []string
@@ -135,9 +136,10 @@ func appendAndSync(path string, data []byte) error {
 	return errors.Join(err, f.Sync(), f.Close())
 }
 
-// encodeJournal gives each entry a line: a checksum, a space and JSON.
+// encodeJournal gives each entry a line: a checksum, a space and JSON. The last stands twice,
+// since what cuts the end off the stream's file may cut it off this one too.
 func encodeJournal(entries []journalEntry) (lines []byte, err error) {
-	for _, entry := range entries {
+	for _, entry := range slices.Concat(entries, entries[max(0, len(entries)-1):]) {
 		text, err := json.Marshal(entry)
 		if err != nil {
 			return nil, err

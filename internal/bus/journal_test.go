@@ -107,6 +107,20 @@ func TestADurableTableOutlastsDamageToEitherCopy(t *testing.T) {
 	}
 }
 
+func TestADurableTableOutlastsTheSameCutToBothCopies(t *testing.T) {
+	d := newDisk(t)
+	d.serve(d.journal(), func(table Table[int]) {
+		d.set(table, "key", 1)
+		d.set(table, "key", 2)
+	})
+	paths, _ := filepath.Glob(d.stream() + "/msgs/*.blk")
+	for _, path := range append(paths, d.journal()) {
+		data, err := os.ReadFile(path)
+		d.must(errors.Join(err, os.WriteFile(path, data[:len(data)-20], 0o600)))
+	}
+	d.serve(d.journal(), nil)
+}
+
 func TestTheJournalTakesInWhatWasWrittenWithoutIt(t *testing.T) {
 	d := newDisk(t)
 	d.serve(d.journal(), func(table Table[int]) { d.set(table, "changed", 1) })
