@@ -28,6 +28,9 @@ const (
 // ErrGroupTooLarge marks a task whose rows do not fit a page.
 var ErrGroupTooLarge = errors.New("a task's rows are too many or too large for one answer; read them singly, or name fewer columns")
 
+// ErrRowsLost follows the number of a finished job's rows whose parts have gone.
+var ErrRowsLost = errors.New("of the job's rows are missing from the farm's results")
+
 var errPageFull = errors.New("the page is full")
 
 // Stream reads jobs' results by cursor, from the log and the parts alike. It is safe for concurrent use.
@@ -134,7 +137,33 @@ func (s *Stream) readNow(ctx context.Context, id string, q Query) (Page, error) 
 			had[p.generation] = had[p.generation].with(u.first + int64(i))
 		}
 	}
-	return Page{Groups: groups, Cursor: had.encode(id), Done: v.record.Summary != nil && !more}, err
+	done := v.record.Summary != nil && !more
+	if done && err == nil {
+		err = v.checkWhole(ctx)
+	}
+	if errors.Is(err, ErrRowsLost) && len(groups) > 0 { // the next read tells of it
+		done, err = false, nil
+	}
+	return Page{Groups: groups, Cursor: had.encode(id), Done: done}, err
+}
+
+// checkWhole fails if a job that has ended no longer has all the rows that its summary counts.
+func (v *view) checkWhole(ctx context.Context) error {
+	job, lost := v.record.Job, int64(0)
+	for _, rows := range v.record.Summary.Statuses {
+		lost += rows
+	}
+	for first := int64(0); first < job.Rollouts; first += job.RangeSize {
+		places, err := v.placesOf(ctx, first)
+		if err != nil {
+			return err
+		}
+		lost -= int64(len(places))
+	}
+	if lost > 0 {
+		return fmt.Errorf("%d %w; put their parts back from a backup, or submit the job again", lost, ErrRowsLost)
+	}
+	return nil
 }
 
 // unit is the rows of consecutive rollouts, which go out together.

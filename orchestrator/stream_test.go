@@ -163,6 +163,21 @@ func TestAWaitingReaderGetsARowThatIsInNoPart(t *testing.T) {
 	}
 }
 
+func TestAReaderIsToldOfRowsThatAreLost(t *testing.T) {
+	s := newStreamed(t)
+	s.commit(0, "kept", true)
+	s.collect(0)
+	s.record.Summary = &Summary{Tally: Tally{Statuses: map[string]int64{tasks.StatusScored: 3}}}
+	page, err := s.newStream().Read(t.Context(), "job", Query{Limit: 10, Encode: tagOf})
+	if s.must(err); len(page.Groups) != 1 || page.Done {
+		t.Fatalf("the first page has %d rows, and done is %v", len(page.Groups), page.Done)
+	}
+	_, err = s.newStream().Read(t.Context(), "job", Query{Cursor: page.Cursor, Limit: 10, Encode: tagOf})
+	if !errors.Is(err, ErrRowsLost) || !strings.HasPrefix(err.Error(), "2 of") {
+		t.Errorf("the second gives %v", err)
+	}
+}
+
 func TestCursors(t *testing.T) {
 	job, random := Job{Identity: Identity{ID: "job"}, Rollouts: 10_000_000, Generation: 1}, rand.New(rand.NewPCG(1, 2))
 	had, set := delivered{1: runs{{0, 8_999_999}}}, map[int64]bool{}

@@ -83,6 +83,8 @@ func (s *server) readResults(ctx context.Context, in *streamInput) (*huma.Stream
 	})
 	if errors.Is(err, orchestrator.ErrCursor) || errors.Is(err, orchestrator.ErrGroupTooLarge) {
 		err = problem(http.StatusUnprocessableEntity, "%v", err)
+	} else if errors.Is(err, orchestrator.ErrRowsLost) {
+		err = problem(http.StatusGone, "%v", err)
 	}
 	if err != nil {
 		kept.Close()
