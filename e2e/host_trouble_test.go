@@ -105,6 +105,43 @@ tasks: [{id: t, prompt: p, metadata: {expected: 1}, score: {type: answer, expect
 	}
 }
 
+func TestARunOutlivesItsDeletedBlobs(t *testing.T) {
+	t.Parallel()
+	for name, deleteJob := range map[string]bool{"they are stored again": false, "the job has gone too": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			gate, home, out := newGate(t), homeToDelete(t), filepath.Join(t.TempDir(), "out")
+			job := writeJob(t, `
+agent:
+  command: python3 -c '`+passGate+`'; wc -c < data
+  endpoints: {gate: `+gate.URL+`}
+rollouts: 3
+tasks: [{files: {data: {from: data}}, score: {type: answer, expected: "300000"}}]`,
+				"data", strings.Repeat("a", 300_000))
+			cmd, output := rollfarm(t, "run", job, "--out", out, "--concurrency", "1",
+				"--runtime", needRuntime(t, workertest.RuntimeName()))
+			cmd.Env = append(cmd.Env, "ROLLFARM_HOME="+home)
+			if err := cmd.Start(); err != nil {
+				t.Fatal(err)
+			}
+			gate.awaitArrivals(t, 1)
+			if shellIn(t, home, "rm -r blobs"); deleteJob {
+				shellIn(t, filepath.Dir(job), "rm data")
+			}
+			close(gate.open)
+			err := cmd.Wait()
+			if !deleteJob && err != nil || deleteJob && !strings.Contains(output.String(), "to resume") {
+				t.Fatalf("%v\n%s", err, output)
+			}
+			for _, row := range readRows(t, out) {
+				if row.Reward == nil || *row.Reward != 1 {
+					t.Errorf("rollout %s did not pass: %s", row.RolloutID, row.Error)
+				}
+			}
+		})
+	}
+}
+
 // A long answer waits on the worker's disk, and this scorer needs no snapshot, whose use would mend the home.
 func TestAWorkerScoresALongCompletionOnceItsHomeIsDeleted(t *testing.T) {
 	t.Parallel()

@@ -1,13 +1,17 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"sync"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/rollfarm/rollfarm/datasets"
 	"github.com/rollfarm/rollfarm/internal/home"
 )
 
@@ -50,4 +54,27 @@ func lockBlobs(dir home.Dir, how int) (release func(), err error) {
 		return nil, errors.Join(fmt.Errorf("lock %s: %w", f.Name(), err), f.Close())
 	}
 	return func() { _ = f.Close() }, nil
+}
+
+// blobRestorer returns a function that compiles the job again if its plan has been deleted, as it is with all
+// of the job's blobs when someone clears the user's caches. The function fails if that gives another plan.
+func blobRestorer(dir home.Dir, jobPath, plan string) func(context.Context) error {
+	var mu sync.Mutex
+	return func(ctx context.Context) error {
+		mu.Lock()
+		defer mu.Unlock()
+		f, err := dir.Blobs().Open(ctx, plan)
+		if !errors.Is(err, fs.ErrNotExist) {
+			_ = f.Close()
+			return nil
+		}
+		compiled, err := datasets.Compile(ctx, jobPath, dir.Blobs())
+		if err == nil && compiled.Digest != plan {
+			err = errors.New("the job has changed since it began")
+		}
+		if err != nil {
+			return fmt.Errorf("%s was deleted, and the job's files cannot be stored again: %v", dir.Blobs(), err)
+		}
+		return nil
+	}
 }

@@ -221,6 +221,7 @@ func (r *runCommand) finish(ctx context.Context, dir home.Dir, compiled datasets
 	farm := &localFarm{
 		job: out.job, results: out.results(), dir: out.serversDir(), display: display, metrics: metrics.registry,
 		runner: host.runner, plans: plans, temporal: temporal,
+		mend:  blobRestorer(dir, out.jobPath, compiled.Digest),
 		slots: int(max(1, min(int64(host.concurrency), out.job.Rollouts))),
 	}
 	if r.again != nil {

@@ -47,6 +47,8 @@ type localFarm struct {
 	slots   int
 	metrics prometheus.Registerer
 	display *progress
+	// mend is called between a rollout's fault and its next attempt. Its error ends the run.
+	mend func(context.Context) error
 
 	temporal lazyTemporal
 
@@ -109,7 +111,13 @@ func (f *localFarm) run(ctx context.Context) error {
 	name, _ := os.Hostname()
 	w := &worker.Worker{
 		Offer: bus.Offer{Name: name, Slots: f.slots}, Link: b.Link("local"),
-		Plans: f.plans, Runner: f.runner, Metrics: f.metrics, OnFault: f.showFault,
+		Plans: f.plans, Runner: f.runner, Metrics: f.metrics,
+		OnFault: func(fault error) {
+			f.showFault(fault)
+			if err := f.mend(ctx); err != nil {
+				fail(err)
+			}
+		},
 	}
 	var running sync.WaitGroup
 	running.Go(scheduler.Wait)
