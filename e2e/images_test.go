@@ -17,7 +17,7 @@ func TestAFailedBuildFailsOnlyItsOwnTasks(t *testing.T) {
 	job := writeJob(t, `
 agent: nop
 rollouts: 2
-score: {type: script, run: test -e greeting.py}
+score: {type: script, run: python3 -c 'import greeting'}
 tasks:
   - id: plain
   - id: prepared

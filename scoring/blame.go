@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/rollfarm/rollfarm/scoring/complaint"
 	"github.com/rollfarm/rollfarm/scoring/testlog"
@@ -153,6 +154,11 @@ func (q *inquiry) stopsByDesign(ctx context.Context, untouched result) (bool, er
 		return !stripped.troubled() || stripped.obstacle.agents || len(stripped.obstacle.supply) > 0, err
 	case obstacle.isProgramToSupply():
 		return q.testsProgram(ctx, "untouched", q.score, obstacle.supply[0])
+	case obstacle.kind == complaint.NoModule && len(obstacle.supply) > 0 && !q.Work.Changes.HoldsWork():
+		// If the tests use the module, it may be the one to write, and doing nothing must not earn a null.
+		o, err := q.control(ctx, "empty module", withEmptyProgram(q.score, obstacle.supply[0]), Work{})
+		return strings.Contains(o.Output, "' from '"+obstacle.name+"'") ||
+			strings.Contains(o.Output, "module '"+obstacle.name+"' has no attribute"), err
 	case (obstacle.problem == "" || obstacle.kind == complaint.NoName) && ordinaryFailure(untouched.code):
 		score, changed := withoutStops(q.score)
 		if !changed {

@@ -45,7 +45,8 @@ func (l *layout) obstacleOf(output string, code int, died bool) obstacle {
 	case complaint.NoModule:
 		top, _, inPackage := strings.Cut(c.Name, ".")
 		o.supply = l.carried(top+".py", top)
-		asked := len(o.supply) > 0 && l.asksForModule(top)
+		checked := c.In == "<string>" && !died // `python3 -c "import calc"` is a test that calc is there
+		asked := len(o.supply) > 0 && (checked || l.asksForModule(top))
 		o.agents = o.agents || inPackage || asked || slices.ContainsFunc(o.supply, l.assigned)
 	case complaint.NoName:
 		top, _, _ := strings.Cut(c.Name, ".")

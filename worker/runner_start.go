@@ -3,10 +3,8 @@ package worker
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
-	"github.com/rollfarm/rollfarm/internal/layer"
 	"github.com/rollfarm/rollfarm/scoring"
 	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/agent"
@@ -31,7 +29,7 @@ func (l *life) checkStarted(ctx context.Context, t turn, work scoring.Work) erro
 	if err != nil {
 		return err
 	}
-	idle := !changesAFile(work.Changes) && (t.scorer.GradesFiles() || strings.TrimSpace(work.Completion) == "")
+	idle := !work.Changes.HoldsWork() && (t.scorer.GradesFiles() || strings.TrimSpace(work.Completion) == "")
 	suspect := agent.SuspectOf(&who, int(*l.row.ExitCode), l.row.Stderr, idle)
 	if suspect == nil {
 		return nil
@@ -46,15 +44,4 @@ func (l *life) checkStarted(ctx context.Context, t turn, work scoring.Work) erro
 	}
 	return &scoring.TaskError{Reason: fmt.Sprintf(
 		"the agent's command could not start: %.500s; check agent.command, agent.env and the image", reason)}
-}
-
-// changesAFile passes over empty files, such as the log of a harness that never ran.
-func changesAFile(changes *layer.Changes) bool {
-	return changes != nil && slices.ContainsFunc(changes.Entries(), func(e layer.Entry) bool {
-		if e.Kind == layer.File && !e.Elided {
-			n, _ := changes.Content(e).Read(make([]byte, 1))
-			return n > 0 && !strings.Contains(e.Path, "/__pycache__/")
-		}
-		return e.Kind != layer.Dir
-	})
 }

@@ -206,6 +206,20 @@ func (c *Changes) Lookup(name string) (Entry, bool) {
 	return e, ok
 }
 
+// HoldsWork reports whether there is more than folders, empty files and Python's caches. It accepts nil.
+func (c *Changes) HoldsWork() bool {
+	if c == nil {
+		return false
+	}
+	for _, e := range c.entries {
+		empty := e.Kind == Dir || e.Kind == File && e.size == 0 && !e.Elided
+		if !empty && !strings.Contains(e.Path, "/__pycache__/") {
+			return true
+		}
+	}
+	return false
+}
+
 // Content reads a File.
 func (c *Changes) Content(e Entry) io.Reader { return io.NewSectionReader(c.spool, e.offset, e.size) }
 
