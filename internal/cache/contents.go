@@ -32,7 +32,7 @@ func measureChild(dir *os.File, name string) (int64, error) {
 	var stat unix.Stat_t
 	err := unix.Fstatat(int(dir.Fd()), name, &stat, unix.AT_SYMLINK_NOFOLLOW)
 	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
-		return int64(stat.Nlink), err //nolint:unconvert // it has 32 bits on arm64
+		return int64(stat.Nlink), err
 	}
 	return stat.Size, err
 }

@@ -90,7 +90,8 @@ func Fingerprint(ctx context.Context, source Source, name string, limit int64) (
 		h, err := r.Next()
 		if err == io.EOF {
 			return nil
-		} else if err == nil {
+		}
+		if err == nil {
 			_, err = io.Copy(content, io.LimitReader(r, limit))
 		}
 		if err != nil {
