@@ -62,8 +62,8 @@ func (f *forks) start(ctx context.Context, place **fork, snapshot sandbox.Snapsh
 		// Not wrapped: a fork that fails is the farm's fault, even if it "broke down".
 		return nil, fmt.Errorf("fork the snapshot: %v", err)
 	}
-	f.occupancy.add(box)
 	*place = &fork{Sandbox: box, forks: f, ports: &switchboard{box: box}}
+	f.occupancy.add(*place)
 	return *place, nil
 }
 
@@ -107,7 +107,7 @@ func (f *forks) destroy(places ...**fork) {
 		if box := *place; box != nil {
 			box.disconnect()
 			box.ports.close()
-			if err := f.occupancy.destroy(box.Sandbox); err != nil {
+			if err := f.occupancy.destroy(box); err != nil {
 				slog.Warn("could not destroy a sandbox", "rollout", f.row.RolloutID, "error", err)
 			}
 			*place = nil

@@ -60,23 +60,23 @@ type occupancy struct {
 	cancel context.CancelCauseFunc
 
 	mu    sync.Mutex
-	boxes map[sandbox.Sandbox]struct{}
+	boxes map[*fork]sandbox.Sandbox
 	// peakDisk is that of its largest sandbox so far.
 	peakDisk int64
 }
 
-func (t *occupancy) add(box sandbox.Sandbox) {
+func (t *occupancy) add(box *fork) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.boxes == nil {
-		t.boxes = map[sandbox.Sandbox]struct{}{}
+		t.boxes = map[*fork]sandbox.Sandbox{}
 	}
-	t.boxes[box] = struct{}{}
+	t.boxes[box] = box.Sandbox
 }
 
 // destroy counts the sandbox until it is gone.
-func (t *occupancy) destroy(box sandbox.Sandbox) error {
-	if meter, ok := box.(sandbox.Meter); ok {
+func (t *occupancy) destroy(box *fork) error {
+	if meter, ok := box.Sandbox.(sandbox.Meter); ok {
 		t.peakDisk = max(t.peakDisk, meter.HostDisk())
 	}
 	err := box.Destroy()
@@ -89,7 +89,7 @@ func (t *occupancy) destroy(box sandbox.Sandbox) error {
 func (t *occupancy) all() []sandbox.Sandbox {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Collect(maps.Keys(t.boxes))
+	return slices.Collect(maps.Values(t.boxes))
 }
 
 func (t *occupancy) holds(r resource) (sum int64, known bool) {
