@@ -159,6 +159,8 @@ func (q *inquiry) stopsByDesign(ctx context.Context, untouched result) (bool, er
 		o, err := q.control(ctx, "empty module", withEmptyProgram(q.score, obstacle.supply[0]), Work{})
 		return strings.Contains(o.Output, "' from '"+obstacle.name+"'") ||
 			strings.Contains(o.Output, "module '"+obstacle.name+"' has no attribute"), err
+	case obstacle.kind == complaint.NoName && strings.Contains(obstacle.problem, "/lib/python"):
+		return false, nil // the name is missing from a library
 	case (obstacle.problem == "" || obstacle.kind == complaint.NoName) && ordinaryFailure(untouched.code):
 		score, changed := withoutStops(q.score)
 		if !changed {
