@@ -24,8 +24,6 @@ type Compiled struct {
 	Warnings []string
 	// Destinations are those that the job file itself allows anywhere, and no dataset.
 	Destinations []tasks.Destination
-	// Images are those that the job file itself chooses, and no dataset.
-	Images tasks.ImageSet
 }
 
 // Compile reads a job file and all that it names into blobs. An error holds a
@@ -70,8 +68,7 @@ func compileJob(ctx context.Context, job *tasks.Job, source []byte, store *local
 	if err != nil {
 		return Compiled{}, err
 	}
-	warnings := slices.Concat(job.Warnings(), store.warnings, c.warnings)
-	return Compiled{digest, manifest, source, warnings, job.Destinations, job.Images}, nil
+	return Compiled{digest, manifest, source, slices.Concat(job.Warnings(), store.warnings, c.warnings), job.Destinations}, nil
 }
 
 // compiler's steps put faults of the input in faults, and return any other error.

@@ -123,7 +123,7 @@ func TestAWorkerLendsItsLoginOnlyToWhomItIsTold(t *testing.T) {
 	}
 }
 
-func TestRunTakesItsJobFilesWordForARegistryButNotADatasets(t *testing.T) {
+func TestRunTakesItsJobsWordForARegistry(t *testing.T) {
 	var reached atomic.Int32
 	address := serve(t, func(w http.ResponseWriter, _ *http.Request) {
 		reached.Add(1)
@@ -135,7 +135,7 @@ func TestRunTakesItsJobFilesWordForARegistryButNotADatasets(t *testing.T) {
 		trusted bool
 	}{
 		{address + "/{id}:1", nil, true},
-		{"{registry}/{id}:1", nil, false},
+		{"{registry}/{id}:1", nil, true},
 		{address + "/{id}:1", []string{"--distrust-job"}, false},
 	} {
 		reached.Store(0)

@@ -196,7 +196,6 @@ func (j *Job) patternImage(d *decoder, draft *Draft) Image {
 	store := d.store
 	d.store, v.d = v.d.store, d // the job file names these paths
 	defer func() { d.store = store }()
-	pattern := *cmp.Or(v.node.Alias, v.node)
 	var fill func(node *yaml.Node, isRef bool) *yaml.Node
 	fill = func(node *yaml.Node, isRef bool) *yaml.Node {
 		filled := *cmp.Or(node.Alias, node)
@@ -225,15 +224,5 @@ func (j *Job) patternImage(d *decoder, draft *Draft) Image {
 	if v.node = fill(v.node, true); d.faults > 0 {
 		return Image{}
 	}
-	filled := image(v)
-	// Where a row gives the registry or the packages, it is the dataset that chooses.
-	registry, _, _ := strings.Cut(filled.Ref, "/")
-	spellsRegistry := func(node *yaml.Node) bool {
-		return strings.HasPrefix(strings.ToLower(node.Value), registry+"/")
-	}
-	spelled := filled.Ref != "" && (spellsRegistry(&pattern) || slices.ContainsFunc(pattern.Content, spellsRegistry))
-	if spelled || filled.Dockerfile != "" {
-		j.Images.add(filled)
-	}
-	return filled
+	return image(v)
 }

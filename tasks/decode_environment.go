@@ -61,8 +61,7 @@ func workdir(v value) string {
 	return path.Clean(dir)
 }
 
-func image(v value) (read Image) {
-	defer func() { v.d.images.add(read) }()
+func image(v value) Image {
 	if !v.isMapping() {
 		return Image{Ref: imageRef(v)}
 	}

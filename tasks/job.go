@@ -59,8 +59,6 @@ type Job struct {
 
 	// Destinations are those that the job file itself allows anywhere, and no dataset.
 	Destinations []Destination
-	// Images are those that the job file itself chooses. Resolve adds those that come of tasks.image.
-	Images ImageSet
 
 	layers
 	overrides     layers
@@ -100,7 +98,7 @@ func ParseJob(file string, source []byte, store Store) (*Job, error) {
 	if d.faults > 0 {
 		return nil, d.err()
 	}
-	j.Destinations, j.Images = d.destinations, d.images
+	j.Destinations = d.destinations
 	return j, nil
 }
 

@@ -22,8 +22,6 @@ type decoder struct {
 	faults int // counts those that were not kept, too
 	// destinations are the entries of every network.allow that was read.
 	destinations []Destination
-	// images are all that were read.
-	images ImageSet
 	// probe is set only while JobSchema asks a reader what it takes.
 	probe *probe
 }

@@ -72,7 +72,7 @@ func openHost(ctx context.Context, dir home.Dir, flags hostFlags, compiled datas
 	}
 	images := flags.images.store(m, dir.Blobs(), gateway)
 	if !flags.network.distrustJob {
-		images.Policy.TrustJob(compiled.Images)
+		images.Policy.TrustJob()
 	}
 	if stateDir != "" {
 		images.PinDir = filepath.Join(stateDir, "pins")

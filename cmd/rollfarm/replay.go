@@ -9,8 +9,6 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
-	"reflect"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -137,8 +135,8 @@ func (r *replayCommand) findPlan(ctx context.Context, dir home.Dir, folder strin
 	if _, err := plan.Check(ctx, dir.Blobs(), owner.Plan); err == nil {
 		stored.Manifest, _ = plan.NewReader(dir.Blobs()).Manifest(ctx, owner.Plan)
 	}
-	// Only the job file tells which private addresses and which images it names itself.
-	if stored.Manifest != nil && !r.network && !namesImages(ctx, dir, stored) {
+	// Only the job file tells which private addresses it names itself.
+	if stored.Manifest != nil && !r.network {
 		return stored, nil
 	}
 	var why error
@@ -156,13 +154,6 @@ func (r *replayCommand) findPlan(ctx context.Context, dir home.Dir, folder strin
 		return stored, nil
 	}
 	return stored, usagef("this machine does not have the inputs of %s; name the job file, as it was, with --job JOB\n%v", folder, cmp.Or(why, errors.New("its job file is gone")))
-}
-
-// namesImages reports whether a plan has any image but the default one.
-func namesImages(ctx context.Context, dir home.Dir, compiled datasets.Compiled) bool {
-	environments, err := plan.NewReader(dir.Blobs()).Environments(ctx, compiled.Digest)
-	return err != nil || compiled.Manifest.Agent.Image != nil ||
-		slices.ContainsFunc(environments, func(e tasks.Environment) bool { return !reflect.ValueOf(e.Image).IsZero() })
 }
 
 // replayShell exits as the shell does.

@@ -48,7 +48,7 @@ func (b *build) debian(suite string, extra []string) (st *stage, err error) {
 	all := sortedSet(defaultPackages, extra)
 	var left []string // to be installed in a sandbox
 	switch {
-	case b.own:
+	case b.Policy.trusts():
 		st, err = b.installOnHost(suite, all)
 	case suite == defaultSuite:
 		st, err = b.installOnHost(suite, defaultPackages)

@@ -51,7 +51,7 @@ var errUndecided = errors.New("the fleet has no build of it")
 
 // Suits reports whether a job would get the same image, and may have it, without reading any of it.
 func (s *Store) Suits(ctx context.Context, job Job, origins Origins) bool {
-	b := &build{Store: s, ctx: ctx, job: job, own: s.Policy == nil}
+	b := &build{Store: s, ctx: ctx, job: job}
 	defer func() { _ = closeAll(b.held) }()
 	for _, p := range origins.tags {
 		if _, digest, _, err := b.lookUp(p.tag); err != nil || digest.DigestStr() != p.digest.DigestStr() {

@@ -155,13 +155,11 @@ func (s *Store) PrepareFor(ctx context.Context, job Job, env tasks.Environment, 
 	if b.runtime == nil {
 		b.runtime = fallback
 	}
-	b.own = s.Policy.owns(env.Image)
 	root, err := b.open(env.Image)
 	if err == nil && len(env.Setup) > 0 {
 		err = root.setUp(env)
 	}
 	if err == nil && env.Harness != nil {
-		b.own = s.Policy.owns(*env.Harness)
 		err = during("the agent's image", root.addHarness(*env.Harness))
 	}
 	if err != nil {
@@ -180,8 +178,6 @@ type build struct {
 	runtime sandbox.Runtime
 	limits  tasks.Limits
 	held    []io.Closer
-	// own says that the operator chose the image that is being opened.
-	own bool
 }
 
 func (b *build) open(source tasks.Image) (*stage, error) {

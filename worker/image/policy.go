@@ -7,7 +7,6 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/name"
 
-	"github.com/rollfarm/rollfarm/tasks"
 	"github.com/rollfarm/rollfarm/worker/egress"
 )
 
@@ -18,9 +17,8 @@ type Policy struct {
 	Gateway *egress.Gateway
 
 	loans []loan
-	// ownJob is set where the job's author is the operator. own has the images that its file chooses.
+	// ownJob is set where the job's author is the operator.
 	ownJob bool
-	own    tasks.ImageSet
 }
 
 // loan lets users pull with the host's login for a registry.
@@ -52,16 +50,15 @@ func (p *Policy) LendLogin(entry string) error {
 	return nil
 }
 
-// TrustJob takes the job as the operator's own word, so all its pulls have the host's logins. The images that
-// the job file itself names may also be in private registries, and have their Debian packages installed on the host.
-func (p *Policy) TrustJob(named tasks.ImageSet) { p.ownJob, p.own = true, named }
+// TrustJob takes the job as the operator's own word. Its pulls have the host's logins and
+// may go to private registries, and its Debian packages are installed on the host.
+func (p *Policy) TrustJob() { p.ownJob = true }
 
-// owns reports whether the operator chose the image.
-func (p *Policy) owns(source tasks.Image) bool { return p == nil || p.own.Has(source) }
+func (p *Policy) trusts() bool { return p == nil || p.ownJob }
 
 // lends reports whether a user's pulls from a repository have the host's login.
 func (p *Policy) lends(repository name.Repository, user string) bool {
-	return p == nil || p.ownJob || slices.ContainsFunc(p.loans, func(l loan) bool {
+	return p.trusts() || slices.ContainsFunc(p.loans, func(l loan) bool {
 		return strings.HasPrefix(repository.Name()+"/", l.scope+"/") &&
 			(l.users == nil || slices.Contains(l.users, user))
 	})

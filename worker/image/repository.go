@@ -30,7 +30,7 @@ func (b *build) openRepository(repo name.Repository) (*repository, error) {
 		return nil, failf(notAReference)
 	}
 	r := &repository{name: repo, login: b.Policy.lends(repo, b.job.Owner)}
-	way, err := b.Policy.gateway().Registry(b.ctx, repo.RegistryStr(), b.own)
+	way, err := b.Policy.gateway().Registry(b.ctx, repo.RegistryStr(), b.Policy.trusts())
 	if err != nil {
 		return nil, r.judge(err)
 	}
