@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -89,6 +90,10 @@ func TestEncodingIsThatOfTheStandardLibrary(t *testing.T) {
 }
 
 func TestBulkIsNeverInMemory(t *testing.T) {
+	race := debug.BuildSetting{Key: "-race", Value: "true"}
+	if build, ok := debug.ReadBuildInfo(); ok && slices.Contains(build.Settings, race) {
+		t.Skip("under -race, a sync.Pool drops buffers on purpose, so allocations say nothing")
+	}
 	const size = 8 << 20
 	nuls := make([]byte, size)
 	value := []any{string(nuls), nuls, Text{bytes.NewReader(nuls)}, Binary{bytes.NewReader(nuls)}}
