@@ -45,11 +45,6 @@ func Carried(site layer.Site, score tasks.Score) (paths []string) {
 	return paths
 }
 
-// inPlace reports whether a score is graded in the agent's own sandbox.
-func inPlace(score tasks.Score) bool {
-	return score.Environment == nil && score.Sandbox == tasks.SandboxSame
-}
-
 // gradeFiles grades the work of a script or a suite.
 func gradeFiles(ctx context.Context, r Request, score tasks.Score, try trial) (Grade, error) {
 	q := inquiry{Request: r, score: score, try: try}
@@ -72,7 +67,7 @@ type bench struct {
 
 // openBench readies work for grading. Its error may be a *death.
 func openBench(ctx context.Context, r Request, score tasks.Score, work Work, tools []tasks.File, gone []string) (b *bench, err error) {
-	separate, inPlace := score.Environment != nil, inPlace(score)
+	separate, inPlace := score.Environment != nil, score.InPlace()
 	if separate && work.Changes == nil || inPlace && work.Place == nil {
 		edits, completion := work.Changes, work.Completion
 		if work, err = r.Untouched(ctx); err != nil {
@@ -137,9 +132,7 @@ func (b *bench) run(ctx context.Context, r Request, command string, log io.Write
 func (b *bench) conclude(ctx context.Context, r Request, o result, err error, output string) (result, error) {
 	d, died := errors.AsType[*death](err)
 	o.Output = withNotes(output, b.notes...)
-	switch {
-	case died && d.violent, err != nil && !died:
-	case died || o.Reward == 0:
+	if died && !d.violent || err == nil && o.Reward == 0 {
 		o.obstacle = b.obstacleOf(output, o.code, died)
 		if r.Unreachable != nil && r.Unreachable() != "" {
 			o.obstacle = obstacle{problem: "its download failed: " + r.Unreachable(), kind: complaint.NoNetwork}

@@ -2,7 +2,6 @@ package scoring
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 
@@ -213,5 +212,3 @@ func (q *inquiry) supplied(o obstacle) bool {
 func taskFault(finding string, control result, advice string) *TaskError {
 	return &TaskError{Reason: finding + ": " + control.explanation() + advice, Output: control.Output}
 }
-
-func isTaskFault(err error) bool { return errors.As(err, new(*TaskError)) }

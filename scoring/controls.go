@@ -2,6 +2,7 @@ package scoring
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -141,7 +142,7 @@ func (q *inquiry) solution(ctx context.Context) (result, error) {
 
 func (q *inquiry) solveOnce(ctx context.Context) (result, error) {
 	work, err := q.Reference(ctx)
-	if isTaskFault(err) {
+	if errors.As(err, new(*TaskError)) {
 		return result{obstacle: obstacle{problem: err.Error()}}, nil
 	} else if err != nil {
 		return result{}, err

@@ -18,7 +18,7 @@ type obstacle struct {
 	problem string
 	kind    complaint.Kind
 	name    string
-	// agents says that by the job's keys it is for the agent to remove.
+	// agents says that the task leaves it to the agent to remove.
 	agents bool
 	// supply lists the paths at which an agent could put what is missing.
 	supply []string
@@ -98,7 +98,7 @@ func (l *layout) carried(names ...string) (paths []string) {
 	for _, name := range names {
 		name = l.site.Abs(name)
 		private := l.isHidden(name) || layer.Within(name, ownFolder) || l.score.Logs && layer.Within(name, testsFolder)
-		if !private && (inPlace(l.score) || layer.Within(name, l.roots...)) {
+		if !private && (l.score.InPlace() || layer.Within(name, l.roots...)) {
 			paths = append(paths, name)
 		}
 	}

@@ -119,7 +119,7 @@ func (l *layout) screen(ctx context.Context, box Sandbox, changes *layer.Changes
 		case e.Kind == layer.Dir || l.intended(e.Path):
 		case guard.hijacksProgram(e, facts[e.Path]):
 			drop(e.Path, replacesProgram)
-		case l.score.Sandbox == tasks.SandboxSame && l.score.Environment == nil && altersSystem(e, strings.Contains(facts[e.Path], factExists)):
+		case l.score.InPlace() && altersSystem(e, strings.Contains(facts[e.Path], factExists)):
 			drop(e.Path, "it would be loaded by the grader's programs")
 		default:
 			if why := guard.objection(e, strings.Contains(facts[e.Path], factExists)); why != "" {

@@ -104,3 +104,6 @@ type Case struct {
 func (s Score) HasSuite() bool {
 	return s.Type == ScoreSuite || slices.ContainsFunc(s.Parts, Score.HasSuite)
 }
+
+// InPlace reports whether the score is graded in the agent's own sandbox.
+func (s Score) InPlace() bool { return s.Sandbox == SandboxSame && s.Environment == nil }

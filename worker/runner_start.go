@@ -22,14 +22,14 @@ func (l *life) checkStarted(ctx context.Context, t turn, work scoring.Work) erro
 	}
 	rollout, who := l.rollout, *l.rollout.Agent
 	rollout.Task = t.task
+	idle := !work.Changes.HoldsWork() && (t.scorer.GradesFiles() || strings.TrimSpace(work.Completion) == "")
 	plan, err := agent.For(rollout, false)
-	if err == nil {
+	if err == nil && idle { // only then are its files searched for the missing name
 		who.Files, err = l.site.WithText(ctx, who.Files)
 	}
 	if err != nil {
 		return err
 	}
-	idle := !work.Changes.HoldsWork() && (t.scorer.GradesFiles() || strings.TrimSpace(work.Completion) == "")
 	suspect := agent.SuspectOf(&who, int(*l.row.ExitCode), l.row.Stderr, idle)
 	if suspect == nil {
 		return nil

@@ -47,7 +47,7 @@ func turnsOf(task *tasks.Task) (turns []turn) {
 
 // inPlace reports whether the turn is graded in the agent's own sandbox.
 func (t turn) inPlace() bool {
-	return t.task.Score.Sandbox == tasks.SandboxSame && t.task.Score.Environment == nil
+	return t.task.Score.InPlace()
 }
 
 // lasting reports whether what the agent leaves running is still of use when it ends.

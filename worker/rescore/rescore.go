@@ -96,7 +96,7 @@ func (j *Job) ruledOut(task *tasks.Task) string {
 		return fmt.Sprintf("task %q has steps, and a row does not keep the work of each", task.ID)
 	}
 	for _, score := range append([]tasks.Score{task.Score}, task.Score.Parts...) {
-		if score.Sandbox == tasks.SandboxSame && score.Environment == nil {
+		if score.InPlace() {
 			return fmt.Sprintf("task %q is graded in the agent's own sandbox (`sandbox: same`), which is gone", task.ID)
 		}
 	}
